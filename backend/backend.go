@@ -1,0 +1,52 @@
+// Package backend defines the object store that tierd archives to.
+//
+// The packages below it implement [Store] on a directory, S3 and HDFS, and
+// package storetest checks any implementation against the contract.
+package backend
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+)
+
+// ErrNotFound means that the store answered and the key is definitely absent.
+// A refusal, a timeout or a missing bucket or root is another error.
+var ErrNotFound = errors.New("no such object")
+
+// Object describes one stored object.
+type Object struct {
+	Key  string
+	Size int64
+	// Modified is the store's own clock. No safety decision rests on it.
+	Modified time.Time
+}
+
+// Store keeps immutable objects. It is safe for concurrent use.
+//
+// A key is a clean, relative, slash-separated path, such as "a/b/c.data".
+type Store interface {
+	// Put stores all of src under key or nothing, and survives a power cut once
+	// it has returned. After an error the key may still exist.
+	Put(ctx context.Context, key string, src io.Reader) error
+
+	// GetRange reads length bytes from offset, or to the end if length is
+	// negative. If the object ends before the range does, GetRange or the reader
+	// fails with an error that wraps [io.ErrUnexpectedEOF].
+	GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)
+
+	// Stat describes an object, or fails with [ErrNotFound].
+	Stat(ctx context.Context, key string) (Object, error)
+
+	// List yields what lies directly under dir, which is empty or ends in a
+	// slash, in any order: objects, and subdirectories as keys that end in a
+	// slash. With recursive it yields every object below dir and no directories.
+	// An error ends the sequence. A dir that holds nothing is not an error.
+	List(ctx context.Context, dir string, recursive bool) iter.Seq2[Object, error]
+
+	// Delete removes an object, and what an unfinished Put of that key left
+	// behind. A key that is already absent is not an error.
+	Delete(ctx context.Context, key string) error
+}
