@@ -16,6 +16,11 @@ import (
 // A refusal, a timeout or a missing bucket or root is another error.
 var ErrNotFound = errors.New("no such object")
 
+// ErrNoRoot means that the directory that holds the store does not exist: it
+// was never made, or it has vanished. Put makes a root that the store has never
+// seen, so a writer may start by treating it as empty. To a reader it is a fault.
+var ErrNoRoot = errors.New("the store's root directory does not exist")
+
 // Object describes one stored object.
 type Object struct {
 	Key  string
@@ -49,4 +54,14 @@ type Store interface {
 	// Delete removes an object, and what an unfinished Put of that key left
 	// behind. A key that is already absent is not an error.
 	Delete(ctx context.Context, key string) error
+}
+
+// Sweeper is a [Store] that can find what interrupted Puts left behind, such as
+// temporary files and multipart uploads, when nobody remembers their keys.
+type Sweeper interface {
+	// Unfinished yields the keys below dir that have an unfinished Put, running
+	// ones included, possibly more than once. [Store.Delete] removes the
+	// leftovers, and also the object if another Put of the key did finish.
+	// An error ends the sequence.
+	Unfinished(ctx context.Context, dir string) iter.Seq2[string, error]
 }

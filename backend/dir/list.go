@@ -1,0 +1,58 @@
+package dir
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+
+	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/backend/internal/contract"
+)
+
+// List implements [backend.Store].
+func (s *Store) List(ctx context.Context, dir string, recursive bool) iter.Seq2[backend.Object, error] {
+	return func(yield func(backend.Object, error) bool) {
+		contract.Tree(s.readDir).List(ctx, dir, recursive, func(e contract.Entry, err error) bool {
+			return yield(backend.Object(e), err)
+		})
+	}
+}
+
+// Unfinished implements [backend.Sweeper].
+func (s *Store) Unfinished(ctx context.Context, dir string) iter.Seq2[string, error] {
+	return contract.Tree(s.readDir).Unfinished(ctx, dir)
+}
+
+func (s *Store) readDir(ctx context.Context, dir string) iter.Seq2[fs.FileInfo, error] {
+	return func(yield func(fs.FileInfo, error) bool) {
+		d, err := os.Open(s.path(dir))
+		if err == nil {
+			defer func() { _ = d.Close() }()
+		}
+		for err == nil {
+			var names []string
+			if err = ctx.Err(); err == nil {
+				names, err = d.Readdirnames(256)
+			}
+			for _, name := range names {
+				if dir == "" && name == "lost+found" { // The root is a mount point.
+					continue
+				}
+				info, err := os.Stat(s.path(dir + name))
+				if !absent(err) && (!yield(info, err) || err != nil) {
+					return
+				}
+			}
+		}
+		// What was read is the whole truth only if the root is still there.
+		if errors.Is(err, io.EOF) || absent(err) {
+			err = s.checkRoot()
+		}
+		if err != nil {
+			yield(nil, err)
+		}
+	}
+}
