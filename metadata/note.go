@@ -1,0 +1,129 @@
+package metadata
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+// NoteKind says which of its parts a [Note] holds.
+type NoteKind string
+
+// The kinds of note.
+const (
+	HistoryNote NoteKind = "history"
+	FloorNote   NoteKind = "floor"
+	GapNote     NoteKind = "gap"
+	TopicNote   NoteKind = "topic"
+)
+
+// Note is a small record about a partition, written once to the store and then
+// to the log. It holds exactly one of History, Floor, Gap and Topic.
+type Note struct {
+	ID ID `json:"id"`
+	// LeaderEpoch and then Counter order notes, so that a deposed leader's late
+	// write cannot win.
+	LeaderEpoch int32 `json:"leader_epoch"`
+	Counter     int64 `json:"counter"`
+
+	History History `json:"history,omitempty"`
+	Floor   *Floor  `json:"floor,omitempty"`
+	// Gap is offsets that left the broker before they were copied.
+	Gap   *Range       `json:"gap,omitempty"`
+	Topic *Description `json:"topic,omitempty"`
+}
+
+// Description is a topic as a partition's leader last saw it.
+type Description struct {
+	Partitions int32 `json:"partitions"`
+	// Configs are the settings made on the topic itself.
+	Configs map[string]string `json:"configs,omitempty"`
+	// Retention is the total retention in force for the archive.
+	Retention Retention `json:"retention"`
+}
+
+// Retention limits data by age and by size. Either limit is enough to remove
+// it, and -1 is no limit.
+type Retention struct {
+	Ms    int64 `json:"ms"`
+	Bytes int64 `json:"bytes"`
+}
+
+// Floor says that the batches below Offset, in the given history, are gone.
+// Batches on another branch of the log are not.
+type Floor struct {
+	Offset int64 `json:"offset"`
+	// History ends with the epoch that wrote the last offset under the floor.
+	History History `json:"history"`
+}
+
+// NewFloor returns the floor that removes what lies below offset in h.
+func NewFloor(h History, offset int64) *Floor {
+	return &Floor{Offset: offset, History: h.Through(h.At(offset - 1))}
+}
+
+// removes returns the offsets of an epoch that lie under the floor.
+func (f *Floor) removes(epoch int32) Range {
+	return f.History.Span(epoch).Intersect(Range{0, f.Offset})
+}
+
+// heightIn returns the offset below which the floor removes everything in h.
+func (f *Floor) heightIn(h History) int64 {
+	for i := len(h) - 1; i >= 0; i-- {
+		if shared := h.span(i).Intersect(f.removes(h[i].Number)); !shared.Empty() {
+			return shared.End
+		}
+	}
+	return 0
+}
+
+// Kind returns what the note holds, or nothing unless that is one thing.
+func (n Note) Kind() NoteKind {
+	var kind NoteKind
+	parts := 0
+	count := func(present bool, k NoteKind) {
+		if present {
+			kind = k
+			parts++
+		}
+	}
+	count(len(n.History) > 0, HistoryNote)
+	count(n.Floor != nil, FloorNote)
+	count(n.Gap != nil, GapNote)
+	count(n.Topic != nil, TopicNote)
+	if parts != 1 {
+		return ""
+	}
+	return kind
+}
+
+// Validate reports a note that no writer could have made.
+func (n Note) Validate() error {
+	if n.LeaderEpoch < 0 || n.Counter < 0 {
+		return errors.New("its leader epoch or counter is negative")
+	}
+	switch n.Kind() {
+	case HistoryNote:
+		return n.History.Validate()
+	case FloorNote:
+		if n.Floor.Offset <= 0 || len(n.Floor.History) == 0 {
+			return errors.New("its floor lacks an offset or a history")
+		}
+		return n.Floor.History.Validate()
+	case GapNote:
+		if n.Gap.Start < 0 || n.Gap.Empty() {
+			return fmt.Errorf("its gap %s is not a range", n.Gap)
+		}
+	case TopicNote:
+		if r := n.Topic.Retention; r.Ms < -1 || r.Bytes < -1 {
+			return errors.New("its retention is below -1")
+		}
+	default:
+		return errors.New("it does not hold exactly one history, floor, gap or topic")
+	}
+	return nil
+}
+
+func compareNotes(a, b Note) int {
+	return cmp.Or(cmp.Compare(a.LeaderEpoch, b.LeaderEpoch), cmp.Compare(a.Counter, b.Counter), a.ID.Compare(b.ID))
+}

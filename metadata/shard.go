@@ -1,0 +1,182 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"sync"
+)
+
+// reading is one pass through a shard from its start. A partition that is in
+// the log but is not kept has a nil ledger.
+type reading struct {
+	reader  Reader
+	ledgers map[Partition]*ledger
+	replays int
+}
+
+// shard follows one shard of the log.
+type shard struct {
+	log   Log
+	index int
+	turn  chan struct{} // held while catching up
+
+	mu      sync.Mutex
+	keep    func(Partition) bool
+	current *reading // what views come from; nil until first caught up
+	next    *reading // replaces current once it has caught up
+	begun   int      // catch-ups begun
+	done    int      // the number of the last one that succeeded
+	awaited map[recordKey]bool
+}
+
+func (s *shard) restart(replays int) {
+	s.next = &reading{s.log.Follow(s.index), map[Partition]*ledger{}, replays}
+}
+
+// latest returns the reading that new records go to.
+func (s *shard) latest() *reading {
+	if s.next != nil {
+		return s.next
+	}
+	return s.current
+}
+
+func (s *shard) keeps(p Partition) bool { return s.keep == nil || p == rootPartition || s.keep(p) }
+
+func (s *shard) setKeep(keep func(Partition) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.keep = keep
+	r, skipped := s.latest(), false
+	for p, l := range r.ledgers {
+		if !s.keeps(p) {
+			r.ledgers[p] = nil
+		} else if l == nil {
+			skipped = true
+		}
+	}
+	if skipped {
+		s.restart(r.replays)
+	}
+}
+
+// sync catches up with the shard's end as it is now. Callers that wait for
+// their turn together share one read.
+func (s *shard) sync(ctx context.Context) error {
+	s.mu.Lock()
+	before := s.begun
+	s.mu.Unlock()
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the metadata log: %w", ctx.Err())
+	}
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		if s.done > before && s.next == nil {
+			s.mu.Unlock()
+			return nil
+		}
+		s.begun++
+		r, number := s.latest(), s.begun
+		s.mu.Unlock()
+		if err := s.finish(r, number, r.reader.CatchUp(ctx, func(record Record) { s.apply(r, record) })); err != nil {
+			return fmt.Errorf("read the metadata log: %w", err)
+		}
+	}
+	return fmt.Errorf("read the metadata log: %w", ctx.Err())
+}
+
+func (s *shard) finish(r *reading, number int, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case errors.Is(err, ErrReplay):
+		s.restart(r.replays + 1)
+	case err != nil:
+		return err
+	case r == s.latest():
+		s.current, s.next, s.done = r, nil, number
+	}
+	return nil
+}
+
+func (s *shard) apply(r *reading, record Record) {
+	key, ok := parseRecordKey(record.Key)
+	if !ok {
+		return // not tierd's
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, ok := s.awaited[key]; ok {
+		s.awaited[key] = true
+	}
+	l, known := r.ledgers[key.partition]
+	if !known {
+		if record.Value == nil {
+			return
+		}
+		if s.keeps(key.partition) {
+			l = &ledger{}
+		}
+		r.ledgers[Partition{strings.Clone(key.partition.Topic), key.partition.TopicID, key.partition.Index}] = l
+	}
+	if l != nil {
+		if l.apply(key, record.Value); l.empty() {
+			delete(r.ledgers, key.partition)
+		}
+	}
+}
+
+// append adds records and reads the log until the last of them has come back.
+func (s *shard) append(ctx context.Context, records []Record, last recordKey) error {
+	s.mu.Lock()
+	s.awaited[last] = false
+	s.mu.Unlock()
+	err := s.log.Append(ctx, s.index, records)
+	if err != nil {
+		err = fmt.Errorf("append to the metadata log: %w", err)
+	} else {
+		err = s.sync(ctx)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && !s.awaited[last] {
+		err = errors.New("a record appended to the metadata log did not come back; its leader is probably changing")
+	}
+	delete(s.awaited, last)
+	return err
+}
+
+func (s *shard) view(p Partition) (*View, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return nil, ErrLoading
+	}
+	l, known := s.current.ledgers[p]
+	if !known {
+		l = &ledger{}
+	} else if l == nil {
+		return nil, ErrLoading
+	}
+	return l.snapshot(p, s.current.replays)
+}
+
+func (s *shard) partitions() []Partition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var all []Partition
+	if s.current != nil {
+		for p := range maps.Keys(s.current.ledgers) {
+			if p != rootPartition {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}

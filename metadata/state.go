@@ -1,0 +1,168 @@
+package metadata
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
+
+// State is a partition's archive, as the store or the log has it.
+type State struct {
+	// Segments are the finished segments, by first offset.
+	Segments []*Segment
+	// Notes are the partition's notes, oldest first.
+	Notes []Note
+}
+
+// NewState sorts segments and notes, in place, into a State.
+func NewState(segments []*Segment, notes []Note) State {
+	slices.SortFunc(segments, compareSegments)
+	slices.SortFunc(notes, compareNotes)
+	return State{segments, notes}
+}
+
+func compareSegments(a, b *Segment) int {
+	if order := compareRanges(a.Offsets, b.Offsets); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.LeaderEpoch, b.LeaderEpoch), a.ID.Compare(b.ID))
+}
+
+// newest yields the notes of one kind, newest first.
+func (s State) newest(kind NoteKind) iter.Seq[Note] {
+	return func(yield func(Note) bool) {
+		for _, n := range slices.Backward(s.Notes) {
+			if n.Kind() == kind && !yield(n) {
+				return
+			}
+		}
+	}
+}
+
+// Newest returns the newest note of one kind, or the zero Note.
+func (s State) Newest(kind NoteKind) Note {
+	for n := range s.newest(kind) {
+		return n
+	}
+	return Note{}
+}
+
+// History returns the history in force: the newest one recorded.
+func (s State) History() History { return s.Newest(HistoryNote).History }
+
+// AsOf returns the newest recorded history that contains epoch, cut after it,
+// or nil if there is none. Reading by it brings superseded batches back.
+func (s State) AsOf(epoch int32) History {
+	for n := range s.newest(HistoryNote) {
+		if _, ok := n.History.index(epoch); ok {
+			return n.History.Through(epoch)
+		}
+	}
+	return nil
+}
+
+// NewNote returns an empty note that follows every note written so far under
+// leaderEpoch or an earlier one.
+func (s State) NewNote(leaderEpoch int32) Note {
+	n := Note{ID: NewID(), LeaderEpoch: max(leaderEpoch, 0)}
+	for _, earlier := range s.Notes {
+		n.Counter = max(n.Counter, earlier.Counter+1)
+	}
+	return n
+}
+
+// Continue returns the whole history of a log of which the broker remembers
+// only the given part, by continuing that downward from the recorded ones.
+func (s State) Continue(local History) History {
+	if len(local) == 0 {
+		return nil
+	}
+	h := s.continueByEpoch(local)
+	// An emptied log shares no epoch with its past, and starts where that ends.
+	previous, start := s.History(), h[0].Start
+	below := slices.IndexFunc(previous, func(e Epoch) bool { return e.Start >= start || e.Number >= h[0].Number })
+	if below < 0 {
+		below = len(previous)
+	}
+	if below > 0 && s.endsAt(previous, start) {
+		return s.continueByEpoch(slices.Concat(previous[:below], h))
+	}
+	return h
+}
+
+func (s State) continueByEpoch(h History) History {
+	for {
+		lowest := h
+		for n := range s.newest(HistoryNote) {
+			longer := h.Continue(n.History)
+			if cmp.Or(cmp.Compare(longer[0].Start, lowest[0].Start), cmp.Compare(longer[0].Number, lowest[0].Number)) < 0 {
+				lowest = longer
+			}
+		}
+		if lowest[0] == h[0] {
+			return h
+		}
+		h = lowest
+	}
+}
+
+// endsAt reports whether the log that h describes was last seen to end at
+// offset: its archive or a gap ends there, or its newest epoch starts there.
+func (s State) endsAt(h History, offset int64) bool {
+	layout := s.Layout(h)
+	end := layout.End()
+	if n := len(layout.Gaps); n > 0 {
+		end = max(end, layout.Gaps[n-1].End)
+	}
+	return end == offset || h[len(h)-1].Start == offset
+}
+
+// Obsolete returns the notes that say nothing which the others do not.
+func (s State) Obsolete() []Note {
+	var obsolete, kept []Note
+	history := s.History()
+	floor := s.floorIn(history)
+	for _, n := range slices.Backward(s.Notes) {
+		if n.Gap != nil && n.Gap.End <= floor || slices.ContainsFunc(kept, n.impliedBy) {
+			obsolete = append(obsolete, n)
+		} else {
+			kept = append(kept, n)
+		}
+	}
+	return obsolete
+}
+
+// impliedBy reports whether a newer note says all that n does.
+func (n Note) impliedBy(newer Note) bool {
+	switch {
+	case n.Topic != nil:
+		return newer.Topic != nil
+	case n.Gap != nil:
+		return newer.Gap != nil && newer.Gap.Intersect(*n.Gap) == *n.Gap
+	case n.Floor != nil:
+		return newer.Floor != nil && newer.Floor.History.extends(n.Floor.History) && newer.Floor.heightIn(n.Floor.History) >= n.Floor.Offset
+	default:
+		return newer.History.extends(n.History)
+	}
+}
+
+// extends reports whether h goes as low as other and has all of its epochs.
+func (h History) extends(other History) bool {
+	if len(h) == 0 || h[0].Start > other[0].Start {
+		return false
+	}
+	for i, e := range other {
+		if _, ok := h.index(e.Number); !ok && !other.span(i).Empty() {
+			return false
+		}
+	}
+	return true
+}
+
+func (s State) floorIn(h History) int64 {
+	var floor int64
+	for n := range s.newest(FloorNote) {
+		floor = max(floor, n.Floor.heightIn(h))
+	}
+	return floor
+}
