@@ -1,0 +1,20 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"log"
+	"testing"
+
+	"github.com/tierd-io/tierd/internal/harness"
+)
+
+func TestMain(m *testing.M) {
+	if err := harness.UseAWSEnv(); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+	if err := harness.StopShared(); err != nil {
+		log.Fatal(err)
+	}
+}

@@ -1,0 +1,94 @@
+package harness
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// KafkaClassPath returns the class path of a version's broker, clients and tools.
+func KafkaClassPath(t T, version string) string {
+	t.Helper()
+	artifacts := []string{"org.apache.kafka:kafka_2.13:" + version, "org.apache.kafka:kafka-tools:" + version}
+	if version != Kafka3 {
+		artifacts = append(artifacts, "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5")
+	}
+	return MavenClassPath(t, artifacts...)
+}
+
+// KafkaCommand returns the command that runs one of Kafka's tools, with no
+// cluster. The class is a full name, or one below org.apache.kafka.tools, such
+// as "DumpLogSegments" or "consumer.ConsoleConsumer". Logs go to standard error.
+func KafkaCommand(t T, version, class string, args ...string) Command {
+	t.Helper()
+	switch {
+	case version == Kafka3 && class == "ConfigCommand":
+		class = "kafka.admin." + class
+	case version == Kafka3 && class == "DumpLogSegments":
+		class = "kafka.tools." + class
+	case version == Kafka3 && class == "AclCommand":
+		class = "kafka.admin." + class
+	case !strings.HasPrefix(class, "kafka.") && !strings.HasPrefix(class, "org.") && !strings.HasSuffix(class, ".java"):
+		class = "org.apache.kafka.tools." + class
+	}
+	return kafkaJVM(t, version, QuickJVM(), "WARN", class, args)
+}
+
+// Command is [KafkaCommand] for the cluster's version.
+func (k *Kafka) Command(t T, class string, args ...string) Command {
+	t.Helper()
+	return KafkaCommand(t, k.Version, class, args...)
+}
+
+// Tool runs one of Kafka's tools, which must succeed, and returns its standard output.
+func (k *Kafka) Tool(t T, class string, args ...string) string {
+	t.Helper()
+	return MustExec(t, k.Command(t, class, args...))
+}
+
+func (k *Kafka) server(t T, class string, args ...string) Command {
+	t.Helper()
+	flags := k.cfg.JVM
+	if flags == nil {
+		flags = QuickJVM()
+	}
+	return kafkaJVM(t, k.Version, flags, "INFO", class, args)
+}
+
+func kafkaJVM(t T, version string, flags []string, level, class string, args []string) Command {
+	t.Helper()
+	classPath := KafkaClassPath(t, version)
+	return Command{Path: Java(t), Args: slices.Concat(
+		flags, logFlags(t, level),
+		[]string{"-Djava.net.preferIPv4Stack=true", "-cp", classPath, class}, args,
+	)}
+}
+
+// logFlags sends the logs of both generations of Log4j to standard error.
+func logFlags(t T, level string) []string {
+	t.Helper()
+	const pattern = "%d{HH:mm:ss.SSS} %p %m%n"
+	one := Properties{
+		"log4j.rootLogger":                            level + ", err",
+		"log4j.appender.err":                          "org.apache.log4j.ConsoleAppender",
+		"log4j.appender.err.Target":                   "System.err",
+		"log4j.appender.err.layout":                   "org.apache.log4j.PatternLayout",
+		"log4j.appender.err.layout.ConversionPattern": pattern,
+	}.String()
+	two := Properties{
+		"rootLogger":                  level + ", err",
+		"appender.err.type":           "Console",
+		"appender.err.name":           "err",
+		"appender.err.target":         "SYSTEM_ERR",
+		"appender.err.layout.type":    "PatternLayout",
+		"appender.err.layout.pattern": pattern,
+	}.String()
+	dir := Cached(t, "log4j-"+digest(one+two), func(dir string) {
+		WriteFile(t, filepath.Join(dir, "1.properties"), one)
+		WriteFile(t, filepath.Join(dir, "2.properties"), two)
+	})
+	return []string{
+		"-Dlog4j.configuration=file:" + filepath.Join(dir, "1.properties"),
+		"-Dlog4j2.configurationFile=" + filepath.Join(dir, "2.properties"),
+	}
+}
