@@ -1,0 +1,176 @@
+package local
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tierd-io/tierd/metadata"
+)
+
+const (
+	logSuffix       = ".log"
+	indexSuffix     = ".index"
+	timeIndexSuffix = ".timeindex"
+	txnIndexSuffix  = ".txnindex"
+
+	baseDigits      = 20
+	listingAttempts = 5
+)
+
+// Segment is one .log file, as it was when it was listed.
+type Segment struct {
+	Partition Partition
+	// Base is the file's name: no batch in it starts lower.
+	Base int64
+	// Next is the base of the next file, or -1 for the active segment.
+	Next     int64
+	Size     int64
+	Modified time.Time
+}
+
+func (s Segment) active() bool { return s.Next < 0 }
+
+func (s Segment) file(suffix string) string {
+	return s.Partition.file(fmt.Sprintf("%0*d%s", baseDigits, s.Base, suffix))
+}
+
+// Segments lists the partition's .log files in ascending order. The last is
+// the active one. Old files that the broker deletes meanwhile are left out.
+func (p Partition) Segments() ([]Segment, error) {
+	for range listingAttempts {
+		entries, err := p.list()
+		if err != nil {
+			return nil, err
+		}
+		segments, err := p.segments(entries)
+		if !errors.Is(err, fs.ErrNotExist) {
+			return segments, err
+		}
+	}
+	return nil, fmt.Errorf("%s: files keep vanishing while they are listed", p.Path())
+}
+
+func (p Partition) list() ([]fs.DirEntry, error) {
+	entries, err := fs.ReadDir(p.Dir.FS, p.name())
+	if err != nil {
+		return nil, p.Dir.explain(p.name(), err)
+	}
+	return entries, nil
+}
+
+func (p Partition) segments(entries []fs.DirEntry) (segments []Segment, vanished error) {
+	for _, entry := range entries {
+		base, ok := baseOf(entry.Name(), logSuffix)
+		if !ok {
+			continue
+		}
+		info, err := fs.Stat(p.Dir.FS, p.file(entry.Name()))
+		if err != nil {
+			vanished = p.Dir.explain(p.file(entry.Name()), err)
+			if len(segments) > 0 || !errors.Is(err, fs.ErrNotExist) {
+				return nil, vanished
+			}
+			continue
+		}
+		if len(segments) > 0 {
+			segments[len(segments)-1].Next = base
+		}
+		segments, vanished = append(segments, Segment{p, base, -1, info.Size(), info.ModTime()}), nil
+	}
+	return segments, vanished
+}
+
+// names lists the segments without the cost of their sizes and times.
+func (p Partition) names(entries []fs.DirEntry) []Segment {
+	var segments []Segment
+	for _, entry := range entries {
+		if base, ok := baseOf(entry.Name(), logSuffix); ok {
+			if len(segments) > 0 {
+				segments[len(segments)-1].Next = base
+			}
+			segments = append(segments, Segment{Partition: p, Base: base, Next: -1})
+		}
+	}
+	return segments
+}
+
+func baseOf(name, suffix string) (int64, bool) {
+	digits, ok := strings.CutSuffix(name, suffix)
+	if !ok || len(digits) != baseDigits {
+		return 0, false
+	}
+	base, err := strconv.ParseUint(digits, 10, 63)
+	return int64(base), err == nil
+}
+
+// Summary describes the whole batches in a segment.
+type Summary struct {
+	// Offsets is empty, at the segment's base, if there is no batch.
+	Offsets metadata.Range
+	// Size leaves out a torn or zero tail.
+	Size int64
+	// MaxTimestamp is in Unix milliseconds, or -1 if no batch has one.
+	MaxTimestamp int64
+}
+
+// Summary reads the segment's two ends, or every batch header if its indexes
+// are missing or wrong. It does not look for damage in what it skips. Where it
+// meets some, it returns the error and the summary of what comes before.
+func (s Segment) Summary() (Summary, error) {
+	sum := Summary{Offsets: metadata.Range{Start: s.Base, End: s.Base}, MaxTimestamp: -1}
+	w, err := s.walk()
+	if err != nil {
+		return sum, err
+	}
+	defer w.close()
+	h, err := w.step()
+	if err == nil {
+		sum.Offsets.Start = h.BaseOffset
+		sum.MaxTimestamp = w.skipIndexedTimes()
+	}
+	for ; err == nil; h, err = w.step() {
+		sum.Offsets.End, sum.Size = w.next, w.pos
+		sum.MaxTimestamp = max(sum.MaxTimestamp, h.MaxTimestamp)
+	}
+	return sum, ignoreEOF(err)
+}
+
+// BatchInfo describes one batch.
+type BatchInfo struct {
+	Offsets      metadata.Range
+	Epoch        int32
+	CRC          uint32
+	MaxTimestamp int64
+}
+
+// BatchAt returns the batch that holds offset, or else the next one in this
+// file, or else [io.EOF].
+func (s Segment) BatchAt(offset int64) (BatchInfo, error) {
+	w, err := s.walk()
+	if err != nil {
+		return BatchInfo{}, err
+	}
+	defer w.close()
+	w.skipToward(offset)
+	for {
+		h, err := w.step()
+		if err != nil {
+			return BatchInfo{}, err
+		}
+		if h.LastOffset() >= offset {
+			return BatchInfo{metadata.Range{Start: h.BaseOffset, End: w.next}, h.LeaderEpoch, h.CRC, h.MaxTimestamp}, nil
+		}
+	}
+}
+
+func ignoreEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
