@@ -1,0 +1,73 @@
+package local
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+)
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("never: " + what)
+		}
+	}
+}
+
+func TestWatcher(t *testing.T) {
+	root := t.TempDir()
+	busy := filepath.Join(root, "t-0")
+	pairs(1, 1).Save(t, root, "t-0")
+	_ = os.Chtimes(busy, time.Unix(1, 0), time.Unix(1, 0))
+	w := must(NewWatcher(zap.NewNop()))
+	defer w.Close()
+	w.Watch([]string{root + "/", busy})
+	expect := func(want string) {
+		t.Helper()
+		select {
+		case got := <-w.Changes():
+			equal(t, "change", got, want)
+		case <-time.After(time.Minute):
+			t.Fatal("no change in " + want)
+		}
+	}
+	watched := func() bool { return slices.Contains(w.notify.WatchList(), busy) }
+	active := must(os.OpenFile(filepath.Join(busy, firstLog), os.O_WRONLY|os.O_APPEND, 0))
+	defer active.Close()
+	appendUntilDropped := func() {
+		eventually(t, "the watch is dropped", func() bool { must(active.WriteString("x")); return !watched() })
+	}
+
+	appendUntilDropped()
+	eventually(t, "the watch is set again", watched)
+	_ = os.WriteFile(filepath.Join(root, "replication-offset-checkpoint"), []byte("0\n0\n"), 0o600)
+	_ = os.Mkdir(filepath.Join(root, "t-1"), 0o700)
+	expect(root + "/") // and not the partition, which was only appended to
+
+	appendUntilDropped()
+	_ = os.WriteFile(filepath.Join(busy, "00000000000000000002.log"), nil, 0o600)
+	expect(busy)
+	_ = os.WriteFile(filepath.Join(busy, "00000000000000000003.log"), nil, 0o600)
+	expect(busy)
+
+	w.Watch([]string{root})
+	equal(t, "watches", w.notify.WatchList(), []string{root})
+}
+
+func TestRefusedWatchesWarnOnce(t *testing.T) {
+	core, logs := observer.New(zap.WarnLevel)
+	w := must(NewWatcher(zap.New(core)))
+	defer w.Close()
+	file := filepath.Join(t.TempDir(), "file")
+	_ = os.WriteFile(file, nil, 0o600)
+	for range 2 {
+		w.Watch([]string{file + "/a", file + "/b"})
+	}
+	equal(t, "warnings", logs.Len(), 1)
+}
