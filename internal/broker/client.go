@@ -1,0 +1,90 @@
+// Package broker is what tierd asks of Kafka: leadership, offsets, configs,
+// groups' positions and DeleteRecords.
+//
+// An error, an absent answer or a missing permission is never reported as a
+// value. Every call has a deadline.
+package broker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+)
+
+const callTimeout = 15 * time.Second
+
+// Client talks to one cluster. It is safe for concurrent use.
+type Client struct {
+	opts   []kgo.Opt
+	main   *kgo.Client
+	groups *kgo.Client // apart, so that large answers about groups delay nothing else
+
+	surveying chan struct{} // a lock on survey that a context can give up on
+	survey    survey
+
+	mu     sync.Mutex
+	idle   []*kgo.Client // for DeleteRecords
+	closed bool
+}
+
+// New returns a client without connecting. The options name the seed brokers
+// and the credentials.
+func New(opts []kgo.Opt) (*Client, error) {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetFetch.Int16(), 9) // the last that names topics
+	c := &Client{
+		opts: append(slices.Clip(opts),
+			kgo.MaxVersions(versions),
+			kgo.RequestRetries(3),
+			kgo.DisableClientMetrics(),
+		),
+		surveying: make(chan struct{}, 1),
+	}
+	var err error
+	if c.main, err = c.connect(); err != nil {
+		return nil, err
+	}
+	if c.groups, err = c.connect(); err != nil {
+		c.main.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) connect() (*kgo.Client, error) {
+	cl, err := kgo.NewClient(c.opts...)
+	if err != nil {
+		return nil, fmt.Errorf("the Kafka client's settings: %w", err)
+	}
+	return cl, nil
+}
+
+// Close closes the connections.
+func (c *Client) Close() {
+	c.mu.Lock()
+	idle := c.idle
+	c.idle, c.closed = nil, true
+	c.mu.Unlock()
+	for _, cl := range append(idle, c.main, c.groups) {
+		cl.Close()
+	}
+}
+
+// ask sends a request that changes nothing to one node, again if a connection
+// turns out to be dead.
+func ask[Response kmsg.Response](ctx context.Context, cl *kgo.Client, node int32, req kmsg.Request) (none Response, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	resp, err := cl.Broker(int(node)).RetriableRequest(ctx, req)
+	if err != nil {
+		cl.ForceMetadataRefresh() // the node may have a new address
+		return none, unanswered(node, req, err)
+	}
+	return resp.(Response), nil
+}
