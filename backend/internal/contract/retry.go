@@ -1,0 +1,63 @@
+package contract
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	firstPause   = 50 * time.Millisecond
+	longestPause = 2 * time.Second
+)
+
+// Backoff paces the attempts at one operation.
+type Backoff struct {
+	// Patience is how long after the first failure a new attempt may start.
+	Patience time.Duration
+
+	failedAt time.Time
+	pause    time.Duration
+}
+
+// Wait takes an attempt's error. It returns nil when it is time to try again,
+// or else the error to report, marked so that no outer loop starts over.
+func (b *Backoff) Wait(ctx context.Context, err error) error {
+	if IsPermanent(err) || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	if b.pause == 0 {
+		b.failedAt, b.pause = time.Now(), firstPause
+	}
+	pause := b.pause/2 + rand.N(b.pause/2)
+	b.pause = min(2*b.pause, longestPause)
+	if time.Since(b.failedAt)+pause > b.Patience {
+		return Permanent(err)
+	}
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("%w, after: %w", ctx.Err(), err)
+	}
+}
+
+// Retry calls attempt until it succeeds or [Backoff.Wait] gives up.
+func Retry(ctx context.Context, patience time.Duration, attempt func() error) error {
+	b := Backoff{Patience: patience}
+	for {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if err := b.Wait(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// Opaque keeps only err's text. A broken connection's io.ErrUnexpectedEOF must
+// not pass for a short object, nor a request's own deadline for the caller's.
+func Opaque(err error) error { return errors.New(err.Error()) }

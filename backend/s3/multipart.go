@@ -1,0 +1,194 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/tierd-io/tierd/backend/internal/contract"
+)
+
+// upload is one multipart upload.
+type upload struct {
+	store *Store
+	key   string
+	id    *string
+	// strays is set when an answer was lost that may have named another upload.
+	strays  bool
+	parts   []*types.CompletedPart
+	sending sync.WaitGroup
+}
+
+func (u *upload) create(ctx context.Context) error {
+	s := u.store
+	in := &s3.CreateMultipartUploadInput{
+		Bucket:               &s.opt.Bucket,
+		Key:                  s.object(u.key),
+		StorageClass:         types.StorageClass(s.opt.StorageClass),
+		ServerSideEncryption: types.ServerSideEncryption(s.opt.SSE),
+		SSEKMSKeyId:          optional(s.opt.KMSKeyID),
+	}
+	if !s.opt.NoChecksum {
+		in.ChecksumAlgorithm = types.ChecksumAlgorithmCrc32
+	}
+	return s.callRetrying(ctx, 0, func(ctx context.Context) error {
+		out, err := s.client.CreateMultipartUpload(ctx, in)
+		if err == nil && out.UploadId == nil {
+			err = errors.New("the store's answer names no upload")
+		}
+		if err != nil {
+			u.strays = true
+			return err
+		}
+		u.id = out.UploadId
+		return nil
+	})
+}
+
+// send starts uploading buf as the next part, and then returns it to the pool.
+func (u *upload) send(ctx context.Context, buf []byte, checksum *string, fail func(error)) {
+	s := u.store
+	part := &types.CompletedPart{PartNumber: new(int32(len(u.parts) + 1)), ChecksumCRC32: checksum}
+	u.parts = append(u.parts, part)
+	u.sending.Go(func() {
+		defer s.buffers.put(buf)
+		err := s.callRetrying(ctx, int64(len(buf)), func(ctx context.Context) error {
+			out, err := s.client.UploadPart(ctx, &s3.UploadPartInput{
+				Bucket: &s.opt.Bucket, Key: s.object(u.key), UploadId: u.id,
+				PartNumber: part.PartNumber, Body: bytes.NewReader(buf), ChecksumCRC32: checksum,
+			}, unsigned)
+			if err != nil {
+				return err
+			}
+			if part.ETag = out.ETag; part.ETag == nil {
+				return errNoETag
+			}
+			return nil
+		})
+		if err != nil {
+			fail(fmt.Errorf("part %d: %w", *part.PartNumber, err))
+		}
+	})
+}
+
+// complete believes only the object's size: an empty answer passes for success,
+// and a repeat of a request that worked is told that there is no such upload.
+func (u *upload) complete(ctx context.Context, size int64) error {
+	s := u.store
+	in := &s3.CompleteMultipartUploadInput{
+		Bucket: &s.opt.Bucket, Key: s.object(u.key), UploadId: u.id,
+		MultipartUpload: &types.CompletedMultipartUpload{},
+	}
+	for _, part := range u.parts {
+		in.MultipartUpload.Parts = append(in.MultipartUpload.Parts, *part)
+	}
+	return s.retry(ctx, func() error {
+		// Some stores take long to join the parts, so it gets a part's time.
+		err := s.call(ctx, partSize, func(ctx context.Context) error {
+			_, err := s.client.CompleteMultipartUpload(ctx, in)
+			return err
+		})
+		if err != nil && refusalIn(err).code != "NoSuchUpload" {
+			return err
+		}
+		obj, statErr := s.Stat(ctx, u.key)
+		switch {
+		case statErr == nil && obj.Size == size:
+			return nil
+		case statErr == nil:
+			return fmt.Errorf("the store holds %d bytes of the %d sent", obj.Size, size)
+		case refusalIn(statErr).code != "NoSuchKey":
+			return statErr
+		case err != nil:
+			return err
+		}
+		return errors.New("the store took the upload but does not show the object")
+	})
+}
+
+// cleanUp runs on a fresh context, since a cancelled Put is the usual reason
+// for it. What it cannot remove is left for Delete.
+func (u *upload) cleanUp(ctx context.Context, failed bool) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), u.store.opt.Timeout/6)
+	defer cancel()
+	switch {
+	case u.strays:
+		_ = u.store.abortAll(ctx, u.key)
+	case failed:
+		_ = u.store.retry(ctx, func() error { return u.store.abort(ctx, u.key, u.id) })
+	}
+}
+
+func (s *Store) abort(ctx context.Context, key string, id *string) error {
+	err := s.call(ctx, 0, func(ctx context.Context) error {
+		_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.opt.Bucket, Key: s.object(key), UploadId: id})
+		return err
+	})
+	if refusalIn(err).code == "NoSuchUpload" {
+		return nil
+	}
+	return err
+}
+
+// abortAll aborts the uploads of exactly this key.
+func (s *Store) abortAll(ctx context.Context, key string) error {
+	name := s.object(key)
+	for u, err := range s.uploads(ctx, name) {
+		if err == nil && aws.ToString(u.Key) == *name {
+			err = s.abort(ctx, key, u.UploadId)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Unfinished implements backend.Sweeper. It asks for the whole bucket's
+// uploads, because MinIO takes a prefix for an exact key.
+func (s *Store) Unfinished(ctx context.Context, dir string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		if err := contract.Dir(ctx, dir); err != nil {
+			yield("", err)
+			return
+		}
+		for u, err := range s.uploads(ctx, nil) {
+			if err != nil {
+				yield("", fmt.Errorf("list the uploads in %s: %w", s.url(dir), err))
+				return
+			}
+			if rest, ok := strings.CutPrefix(aws.ToString(u.Key), s.opt.Prefix+dir); ok && !yield(dir+rest, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Store) uploads(ctx context.Context, prefix *string) iter.Seq2[types.MultipartUpload, error] {
+	return func(yield func(types.MultipartUpload, error) bool) {
+		pages := s3.NewListMultipartUploadsPaginator(s.client, &s3.ListMultipartUploadsInput{Bucket: &s.opt.Bucket, Prefix: prefix})
+		for pages.HasMorePages() {
+			var page *s3.ListMultipartUploadsOutput
+			if err := s.callRetrying(ctx, 0, func(ctx context.Context) (err error) {
+				page, err = pages.NextPage(ctx)
+				return err
+			}); err != nil {
+				yield(types.MultipartUpload{}, err)
+				return
+			}
+			for _, u := range page.Uploads {
+				if !yield(u, nil) {
+					return
+				}
+			}
+		}
+	}
+}
