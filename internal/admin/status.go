@@ -1,0 +1,130 @@
+package admin
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tierd-io/tierd/uploader"
+)
+
+// maxPartitionWarnings bounds /v1/status when every partition has the same trouble.
+const maxPartitionWarnings = 100
+
+// Status is the answer of /v1/status.
+type Status struct {
+	Version string `json:"version"`
+	Role    string `json:"role"`
+	Store   string `json:"store"`
+	Gateway string `json:"gateway" doc:"Where this daemon's gateway listens, or empty."`
+	Trim    bool   `json:"trim_enabled"`
+	uploader.Status
+	Backlog           Backlog            `json:"backlog"`
+	PartitionWarnings []PartitionWarning `json:"partition_warnings" doc:"The first 100; backlog.partition_warnings counts them all."`
+}
+
+// PartitionWarning is a warning and the partition that it is about.
+type PartitionWarning struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	uploader.Warning
+}
+
+// Backlog sums partitions. The archive's figures count only those that this
+// broker leads or looks after, so that they add up over a cluster.
+type Backlog struct {
+	Partitions        int   `json:"partitions"`
+	Leading           int   `json:"leading"`
+	Waiting           int   `json:"waiting"`
+	PartitionWarnings int   `json:"partition_warnings"`
+	LagBytes          int64 `json:"lag_bytes"`
+	LagSeconds        int64 `json:"lag_seconds" doc:"The largest."`
+	HeadroomSeconds   int64 `json:"headroom_seconds" doc:"The smallest, or -1 if the broker will delete nothing uncopied."`
+	LocalBytes        int64 `json:"local_bytes"`
+	RemoteSegments    int   `json:"remote_segments"`
+	RemoteBytes       int64 `json:"remote_bytes"`
+	StoredBytes       int64 `json:"stored_bytes"`
+	GapOffsets        int64 `json:"gap_offsets"`
+	SupersededOffsets int64 `json:"superseded_offsets"`
+	UnprovenOffsets   int64 `json:"unproven_offsets"`
+}
+
+func newBacklog() *Backlog { return &Backlog{HeadroomSeconds: -1} }
+
+func (b *Backlog) add(p *uploader.PartitionStatus) {
+	b.Partitions++
+	b.PartitionWarnings += len(p.Warnings)
+	b.LocalBytes += max(p.LocalBytes, 0)
+	if p.WaitingFor != "" {
+		b.Waiting++
+	}
+	if p.Leader {
+		b.Leading++
+		b.LagBytes += max(p.LagBytes, 0)
+		b.LagSeconds = max(b.LagSeconds, p.LagSeconds)
+		if p.HeadroomSeconds >= 0 && (b.HeadroomSeconds < 0 || p.HeadroomSeconds < b.HeadroomSeconds) {
+			b.HeadroomSeconds = p.HeadroomSeconds
+		}
+	}
+	if p.Leader || p.Deleted {
+		b.RemoteSegments += p.RemoteSegments
+		b.RemoteBytes += p.RemoteBytes
+		b.StoredBytes += p.StoredBytes
+		b.GapOffsets += p.GapOffsets
+		b.SupersededOffsets += p.SupersededOffsets
+		b.UnprovenOffsets += p.UnprovenOffsets
+	}
+}
+
+// sidecarStatus is the uploader's status, or its stand-in, with the daemon's further warnings.
+func (s *Server) sidecarStatus() uploader.Status {
+	status := uploader.Status{BrokerID: -1}
+	if s.opts.Sidecar != nil {
+		status = s.opts.Sidecar.Status()
+	} else {
+		if s.opts.Identity != nil {
+			status.ClusterID, status.BrokerID = s.opts.Identity()
+		}
+		if status.Ready = s.opts.Ready != nil && s.opts.Ready(); !status.Ready {
+			status.WaitingFor = "the broker and the metadata log"
+		}
+	}
+	if s.opts.Warnings != nil {
+		status.Warnings = slices.Concat(status.Warnings, s.opts.Warnings())
+	}
+	status.Disks, status.Warnings = orEmpty(status.Disks), orEmpty(status.Warnings)
+	return status
+}
+
+func (s *Server) partitions() []uploader.PartitionStatus {
+	if s.opts.Sidecar == nil {
+		return nil
+	}
+	return s.opts.Sidecar.Partitions()
+}
+
+func (s *Server) getStatus(context.Context, *struct{}) (*reply[Status], error) {
+	status := Status{
+		Version: s.opts.Version, Role: s.opts.Role, Store: s.opts.StoreURL, Trim: s.opts.Config.Trim.Enabled,
+		Status: s.sidecarStatus(), Backlog: *newBacklog(), PartitionWarnings: []PartitionWarning{},
+	}
+	if s.opts.Role != "uploader" {
+		status.Gateway = s.opts.Config.Gateway.Listen
+	}
+	for _, p := range s.partitions() {
+		status.Backlog.add(&p)
+		for _, w := range p.Warnings {
+			if len(status.PartitionWarnings) < maxPartitionWarnings {
+				status.PartitionWarnings = append(status.PartitionWarnings, PartitionWarning{p.Topic, p.Index, w})
+			}
+		}
+	}
+	return &reply[Status]{status}, nil
+}
+
+// orEmpty makes a list [] in JSON, never null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
