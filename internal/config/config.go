@@ -191,6 +191,7 @@ type S3 struct {
 	SSEType      string // empty, AES256, aws:kms or aws:kms:dsse
 	SSEKMSKeyID  string
 	CAFile       string
+	Timeout      time.Duration
 }
 
 // HDFS is the hdfs.* group.
@@ -200,6 +201,7 @@ type HDFS struct {
 	KerberosPrincipal string
 	KerberosKeytab    string
 	Krb5Conf          string
+	Timeout           time.Duration
 	// Conf holds hdfs.conf.<hadoop key> by Hadoop key.
 	Conf map[string]string
 }

@@ -93,6 +93,7 @@ func (c *Config) table() []section {
 			{"s3.sse.type", "", choice(&c.S3.SSEType, "AES256", "aws:kms", "aws:kms:dsse"), "Server-side encryption. Without it, the bucket's."},
 			{"s3.sse.kms.key.id", "", text(&c.S3.SSEKMSKeyID), "The key for `aws:kms`."},
 			{"s3.ca.file", "", text(&c.S3.CAFile), "PEM certificates of the endpoint's authority."},
+			{"s3.timeout.ms", "30s", duration(&c.S3.Timeout, 100), "The longest wait for an answer. A failed request is repeated for a third of this."},
 		}},
 		{"HDFS", []setting{
 			{"hdfs.conf.dir", "", text(&c.HDFS.ConfDir), "The folder with `core-site.xml` and `hdfs-site.xml`. `hdfs.conf.<hadoop key>` overrides one of their keys."},
@@ -100,6 +101,7 @@ func (c *Config) table() []section {
 			{"hdfs.kerberos.principal", "", text(&c.HDFS.KerberosPrincipal), "The principal to log in as."},
 			{"hdfs.kerberos.keytab", "", text(&c.HDFS.KerberosKeytab), "Its keytab."},
 			{"hdfs.kerberos.krb5.conf", "", text(&c.HDFS.Krb5Conf), "The Kerberos configuration."},
+			{"hdfs.timeout.ms", "30s", duration(&c.HDFS.Timeout, 100), "The longest wait for an answer. A failed call is repeated for as long again."},
 		}},
 		{"Logging", []setting{
 			{"log.level", "info", choice(&c.Log.Level, "debug", "info", "warn", "error"), "The least severe level that is logged."},

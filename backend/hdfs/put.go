@@ -1,0 +1,183 @@
+package hdfs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"time"
+
+	"github.com/colinmarc/hdfs/v2"
+
+	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/backend/internal/contract"
+)
+
+const (
+	// step is the most that is written under one deadline.
+	step = 1 << 20
+	// createAttempts bounds the races that a Put may lose to prune.
+	createAttempts = 20
+)
+
+// Put implements [backend.Store]: it writes a temporary file, syncs every block
+// on the DataNodes, checks the size and renames the file.
+func (s *Store) Put(ctx context.Context, key string, src io.Reader) error {
+	if err := contract.Key(ctx, key); err != nil {
+		return err
+	}
+	c, err := s.pool.get(ctx)
+	if err != nil {
+		return s.failed("store", key, err)
+	}
+	parent, name := path.Split(key)
+	w := &writer{ctx: ctx, store: s, session: c, key: key, temp: s.path(path.Join(parent, contract.TempDir, contract.TempName(name)))}
+	err = c.run(ctx, w.create)
+	if err == nil {
+		_, err = io.Copy(w, src)
+	}
+	if err == nil {
+		err = c.run(ctx, w.closeFile)
+	}
+	if err == nil {
+		err = c.run(ctx, w.publish)
+	}
+	if err != nil {
+		w.abandon(err)
+		return s.failed("store", key, err)
+	}
+	s.pool.put(c, nil)
+	return nil
+}
+
+// writer closes the file after each block and appends the next. Left to itself,
+// the library syncs only the last block, and fails for good when the NameNode
+// has not yet heard of an earlier one (NotReplicatedYetException).
+type writer struct {
+	ctx       context.Context
+	store     *Store
+	session   *session
+	key, temp string
+	file      *hdfs.FileWriter
+	blockSize int64
+	size      int64
+}
+
+func (w *writer) create() error {
+	c, cl := w.session, w.store.cluster
+	seen := w.store.seen.Load()
+	if err := w.store.checkRoot(c); err != nil && (seen || !errors.Is(err, backend.ErrNoRoot)) {
+		return err
+	}
+	defaults, err := c.ServerDefaults()
+	if err != nil {
+		return err
+	}
+	w.blockSize = cmp.Or(cl.blockSize, defaults.BlockSize)
+	for range createAttempts {
+		if err = w.makeDir(); err == nil {
+			w.file, err = c.CreateFile(w.temp, cmp.Or(cl.replication, defaults.Replication), w.blockSize, 0o666&^cl.umask)
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return err
+}
+
+func (w *writer) makeDir() error {
+	dir := path.Dir(w.temp)
+	if err := w.session.MkdirAll(dir, 0o777&^w.store.cluster.umask); err != nil {
+		return err
+	}
+	w.store.seen.Store(true)
+	info, err := w.session.Stat(dir)
+	if err != nil {
+		return err
+	}
+	if err := supported(path.Dir(dir), info); err != nil {
+		w.store.prune(w.session, path.Dir(w.key))
+		return err
+	}
+	return nil
+}
+
+func (w *writer) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		if w.size > 0 && w.size%w.blockSize == 0 {
+			if err := w.session.run(w.ctx, w.nextBlock); err != nil {
+				return written, err
+			}
+		}
+		n := int(min(int64(len(p)-written), step, w.blockSize-w.size%w.blockSize))
+		err = w.session.run(w.ctx, func() (err error) {
+			n, err = w.file.Write(p[written : written+n])
+			written += n
+			w.size += int64(n)
+			return err
+		})
+	}
+	return written, err
+}
+
+func (w *writer) nextBlock() error {
+	if err := w.closeFile(); err != nil {
+		return err
+	}
+	file, err := w.session.Append(w.temp)
+	if err == nil {
+		w.file = file
+	}
+	return err
+}
+
+// closeFile returns once the NameNode has heard from the DataNodes. The
+// session's deadline ends the wait.
+func (w *writer) closeFile() error {
+	if err := w.file.Hsync(); err != nil {
+		return err
+	}
+	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		if err := w.file.Close(); !hdfs.IsErrReplicating(err) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func (w *writer) publish() error {
+	info, err := w.session.Stat(w.temp)
+	if err != nil {
+		return err
+	}
+	if info.Size() != w.size {
+		return fmt.Errorf("HDFS holds %d bytes of the %d written", info.Size(), w.size)
+	}
+	if err := w.session.Rename(w.temp, w.store.path(w.key)); err != nil {
+		return err
+	}
+	w.store.prune(w.session, path.Dir(w.key))
+	return nil
+}
+
+// abandon cleans up on a fresh session and context, since the old ones may be
+// why the Put failed. What it cannot remove is left for Delete.
+func (w *writer) abandon(cause error) {
+	w.session.kill()
+	if w.file != nil {
+		_ = w.file.Abandon() // This stops its goroutines.
+	}
+	w.store.pool.put(w.session, cause)
+	if w.file == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), w.session.timeout/6)
+	defer cancel()
+	_ = w.store.pool.with(ctx, func(c *session) error {
+		defer w.store.prune(c, path.Dir(w.key))
+		return removeFile(c, w.temp)
+	})
+}

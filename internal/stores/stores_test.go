@@ -1,0 +1,90 @@
+package stores
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+
+	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/internal/config"
+	"github.com/tierd-io/tierd/internal/usage"
+)
+
+func TestParse(t *testing.T) {
+	for raw, want := range map[string]location{
+		"/a b/c%20#d":          {"file", "", "/a b/c%20#d"},
+		"relative/2026-01:x":   {"file", "", "relative/2026-01:x"},
+		"file:///a%20b":        {"file", "", "/a b"},
+		"S3://bucket":          {"s3", "bucket", ""},
+		"s3://bucket/a/b/":     {"s3", "bucket", "/a/b/"},
+		"hdfs://prod_1/tierd":  {"hdfs", "prod_1", "/tierd"},
+		"hdfs://nn:8020/tierd": {"hdfs", "nn:8020", "/tierd"},
+		"hdfs:///tierd":        {"hdfs", "", "/tierd"},
+	} {
+		if got, err := parse(raw); err != nil || got != want {
+			t.Errorf("parse(%q) = %v, %v, want %v", raw, got, err, want)
+		}
+	}
+}
+
+func settings(t *testing.T, url string) *config.Config {
+	t.Setenv("AWS_EC2_METADATA_DISABLED", "true")
+	t.Setenv("AWS_ACCESS_KEY_ID", "test")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
+	t.Setenv("HADOOP_CONF_DIR", "")
+	cfg := config.Default()
+	cfg.RemoteURL, cfg.S3.Region, cfg.HDFS.User = url, "us-east-1", "test"
+	return cfg
+}
+
+func TestBadSettingsAreUsageErrors(t *testing.T) {
+	for _, c := range []struct {
+		url, want string
+		change    func(*config.S3)
+	}{
+		{url: "", want: "remote.url is not set"},
+		{url: "~/archive", want: "whole path"},
+		{url: "s3:/bucket", want: "not a bucket's name"},
+		{url: "s3:bucket", want: "not a valid URL"},
+		{url: "s3//bucket", want: "not a valid URL"},
+		{url: "s3://key:hunter2@bucket", want: "no user or password"},
+		{url: "s3://key:hunter2/x@bucket", want: "not a valid URL"},
+		{url: "s3://localhost:9000/bucket", want: "s3.endpoint"},
+		{url: "s3://bucket/a?region=x", want: "s3.region"},
+		{url: "s3://bucket/a/../b", want: ".."},
+		{url: "file://var/tierd", want: "three slashes"},
+		{url: "hdfs://prod", want: "no directory"},
+		{url: "viewfs://prod/a", want: "no store for viewfs://"},
+		{"s3://b", "Glacier", func(c *config.S3) { c.StorageClass = "deep_archive" }},
+		{"s3://b", "https://host", func(c *config.S3) { c.Endpoint = "localhost:9000" }},
+		{"s3://b", "no PEM", func(c *config.S3) { c.CAFile = "stores.go" }},
+	} {
+		cfg := settings(t, c.url)
+		if c.change != nil {
+			c.change(&cfg.S3)
+		}
+		_, _, err := Open(t.Context(), cfg, nil, zap.NewNop())
+		if !usage.Is(err) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: %v, want a usage error with %q", c.url, err, c.want)
+		}
+	}
+}
+
+func TestOpenNeedsNoStore(t *testing.T) {
+	root := filepath.Join(t.TempDir(), "new")
+	for _, url := range []string{root, "s3://bucket/a", "hdfs://127.0.0.1:1/a"} {
+		cfg := settings(t, url)
+		cfg.S3.Endpoint = "http://127.0.0.1:1"
+		store, closer, err := Open(t.Context(), cfg, prometheus.NewRegistry(), zap.NewNop())
+		if _, sweeps := store.(backend.Sweeper); err != nil || !sweeps || closer.Close() != nil {
+			t.Errorf("%s: %T, %v", url, store, err)
+		}
+	}
+	if _, err := os.Stat(root); err == nil {
+		t.Error("Open made the directory")
+	}
+}
