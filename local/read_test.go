@@ -105,7 +105,7 @@ func TestNoFlippedBitPassesForAHoleOrATail(t *testing.T) {
 					t.Fatalf("%s: bit %d of byte %d gives wrong batches for %s", shape, bit%8, bit/8, r)
 				}
 			}
-			if sum, err := s.Summary(); at >= 8 && at < 12 && !errors.Is(err, ErrDamaged) && sum.Size < int64(len(good)) {
+			if sum, err := s.Summary(); at >= 8 && at < 12 && !errors.Is(err, ErrDamaged) && sum.Size < int64(len(good)) && sum.Offsets != span(0, 8) {
 				t.Fatalf("%s: bit %d of byte %d gives the summary %+v, %v", shape, bit%8, bit/8, sum, err)
 			}
 			log.Files[firstLog][bit/8] ^= 1 << (bit % 8)

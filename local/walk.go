@@ -2,6 +2,7 @@ package local
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -205,8 +206,10 @@ func (w *walker) judgeEnd(cause error) error {
 	switch {
 	case s.active():
 		return w.judgeTail(cause)
-	case w.next == s.Next:
+	case w.next == s.Next && w.pos == w.log.size:
 		return io.EOF
+	case w.next == s.Next:
+		return cmp.Or(w.checkBehind(), io.EOF)
 	case w.pos < w.log.size:
 		return w.damaged("%w", cause)
 	}
