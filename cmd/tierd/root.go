@@ -20,6 +20,7 @@ const (
 
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		newPlanCommand(a),
 		newVersionCommand(a),
 	}
 }

@@ -49,3 +49,22 @@ func Millis(s string) (int64, error) {
 }
 
 var unitGap = regexp.MustCompile(`(\d) +([a-z])`)
+
+// Rate reads bytes a second: a size, optionally followed by /s, /m, /h or /d.
+func Rate(s string) (float64, error) {
+	amount, per, _ := strings.Cut(s, "/")
+	seconds := map[string]float64{
+		"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hour": 3600, "d": 86400, "day": 86400,
+	}[strings.ToLower(strings.TrimSpace(per))]
+	amount = strings.TrimSpace(amount)
+	if bitsForm.MatchString(amount) {
+		return 0, fmt.Errorf("%q may be in bits; write bytes with a capital B, such as 50MB/s", s)
+	}
+	n, err := Bytes(amount)
+	if err != nil || n <= 0 || seconds == 0 {
+		return 0, fmt.Errorf("%q is not a rate; write bytes a second (3000, 50MB) or for another period (100MB/d)", s)
+	}
+	return float64(n) / seconds, nil
+}
+
+var bitsForm = regexp.MustCompile(`[KMGT]i?b$`)
