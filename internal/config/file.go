@@ -52,7 +52,7 @@ func readBrokerProperties(path string) (map[string]string, error) {
 func parseProperties(path, s string) (map[string]string, error) {
 	// The library cuts a continuation line short at CRLF, and would empty ${file:…}.
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	p, err := loader.LoadBytes([]byte(strings.ReplaceAll(s, "\r\n", "\n") + "\n"))
+	p, err := loader.LoadBytes([]byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(s) + "\n"))
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a Java properties file: %w", path, err)
 	}

@@ -98,6 +98,9 @@ func (l *loader) unknown(key string) error {
 	if hint, ok := kafkaOnly[key]; ok {
 		return fmt.Errorf("%s is Kafka's setting, not tierd's; %s", key, hint)
 	}
+	if strings.HasPrefix(key, "topic.") && strings.Contains(key, ".local.retention.") {
+		return fmt.Errorf("%s: a topic's own local retention is kept in Kafka; set it there with kafka-configs.sh", key)
+	}
 	return fmt.Errorf("unknown setting %q%s", key, l.suggestion(key, func(k string) string { return k }))
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -189,9 +190,21 @@ func (l *loader) assign(v value, s string) error {
 		*v.secret = Secret{func() (string, error) { return p.expand(s) }}
 		return nil
 	}
+	// Both would become part of a path or a pattern, and so be misread in silence.
+	switch {
+	case quoted.MatchString(s):
+		return errors.New("quotes would be part of the value; remove the quotes")
+	case trailingComment.MatchString(s):
+		return errors.New("a comment would be part of the value; put it on a line of its own")
+	}
 	s, err := p.expand(s)
 	if err != nil {
 		return err
 	}
 	return v.set(s)
 }
+
+var (
+	quoted          = regexp.MustCompile(`^["'“‘].*["'”’]$`)
+	trailingComment = regexp.MustCompile(`\s#`)
+)

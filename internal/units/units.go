@@ -15,7 +15,11 @@ import (
 )
 
 // A comma is refused, not dropped: "1,5GB" is 1.5 GB to half the world.
-var sizeForm = regexp.MustCompile(`^\d+(\.\d+)? *[A-Za-z]+$`)
+// So is "1.000GB", whose dot may separate thousands.
+var (
+	sizeForm      = regexp.MustCompile(`^\d+(\.\d+)? *[A-Za-z]+$`)
+	thousandsForm = regexp.MustCompile(`^[1-9]\d{0,2}\.\d{3}\D`)
+)
 
 // Bytes reads a whole number of bytes, which may be negative, or a number with
 // a unit. kB, MB and GB are powers of 1000; KiB, MiB and GiB of 1024.
@@ -24,7 +28,7 @@ func Bytes(s string) (int64, error) {
 		return n, nil
 	}
 	n, err := humanize.ParseBytes(s)
-	if err != nil || n > math.MaxInt64 || !sizeForm.MatchString(s) {
+	if err != nil || n > math.MaxInt64 || !sizeForm.MatchString(s) || thousandsForm.MatchString(s) {
 		return 0, fmt.Errorf("%q is not a size; write bytes as digits alone (1048576) or with a unit (1MiB, 1.5GB)", s)
 	}
 	return int64(n), nil
@@ -38,11 +42,11 @@ func Millis(s string) (int64, error) {
 	if n, err := strconv.ParseInt(s, 10, 64); err == nil {
 		return n, nil
 	}
-	if strings.HasSuffix(s, "M") {
+	if strings.Contains(strings.ReplaceAll(s, "MS", ""), "M") {
 		return 0, fmt.Errorf("in %q, %w", s, errMonths)
 	}
 	d, err := str2duration.ParseDuration(unitGap.ReplaceAllString(strings.ToLower(s), "$1$2"))
-	if err != nil || d < 0 || d%time.Millisecond != 0 {
+	if err != nil || d < 0 || d%time.Millisecond != 0 || thousandsForm.MatchString(s) {
 		return 0, fmt.Errorf("%q is not a duration; write milliseconds as digits alone (30000) or use ms, s, m, h, d or w (30s, 7d)", s)
 	}
 	return d.Milliseconds(), nil
