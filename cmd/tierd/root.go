@@ -21,6 +21,8 @@ const (
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newPlanCommand(a),
+		newStatusCommand(a),
+		newFlushCommand(a),
 		newVersionCommand(a),
 	}
 }

@@ -35,6 +35,7 @@ func (s *Server) routes() *http.ServeMux {
 	huma.Register(api, guarded("status", "/v1/status", "This sidecar: broker, store, backlog and warnings"), s.getStatus)
 	huma.Register(api, guarded("partitions", "/v1/partitions", "The partitions on this broker that are tiered or have an archive"), s.getPartitions)
 	huma.Register(api, guarded("segments", "/v1/topics/{topic}/partitions/{partition}/segments", "A partition's remote segments", 404, 409), s.getSegments)
+	huma.Register(api, guarded("disks", "/v1/disks", "What fills each log directory, and why it stays"), s.getDisks)
 	huma.Register(api, guarded("cluster", "/v1/cluster/partitions", "Every partition's remote range, read afresh from the metadata log"), s.getCluster)
 	flush := guarded("flush", flushPath, "Archive everything decided, active segments too, and wait", 403, 409)
 	flush.Method = http.MethodPost

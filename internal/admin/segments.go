@@ -94,7 +94,10 @@ func (s *Server) getSegments(ctx context.Context, q *segmentsQuery) (*reply[Segm
 			Partition: p, SegmentID: item.ID, State: item.state.String(), LeaderEpoch: item.LeaderEpoch,
 			StartOffset: item.Offsets.Start, EndOffset: item.Offsets.Last(), ValidEndOffset: max(validEnd[item.ID], item.Offsets.Start) - 1,
 			SizeBytes: item.Size, StoredBytes: item.Stored, MaxTimestamp: item.MaxTimestamp,
-			Encrypted: item.Key != metadata.ID{}, KeyID: strings.Join(keys[item.Key], ","),
+			Encrypted: item.Key != metadata.ID{},
+		}
+		if ids := keys[item.Key]; len(ids) > 0 {
+			body.Segments[i].KeyID = ids[0]
 		}
 	}
 	return &reply[SegmentPage]{body}, nil

@@ -60,7 +60,7 @@ type Options struct {
 	// Catalog is the daemon's own, and Log is read afresh for what that does not keep.
 	Catalog *metadata.Catalog
 	Log     metadata.Log
-	// KeyIDs gives, for each archive key, the keyring keys that open it.
+	// KeyIDs gives, for each archive key, the keyring keys that open it, the newest first.
 	KeyIDs func(ctx context.Context) (map[metadata.ID][]string, error)
 }
 
@@ -79,9 +79,9 @@ type Server struct {
 	opts     Options
 	listener net.Listener
 	handler  http.Handler
-	// logTurn admits one reader of the whole metadata log at a time.
-	logTurn chan struct{}
-	keys    keyCache
+	// These admit one reader at a time of the whole metadata log, and of the log directories.
+	logTurn, diskTurn chan struct{}
+	keys              keyCache
 }
 
 // New registers the gauges and opens the port, which Serve closes.
@@ -94,7 +94,7 @@ func New(opts Options) (*Server, error) {
 	if err != nil {
 		return nil, usage.Wrap(err)
 	}
-	s := &Server{opts: opts, logTurn: make(chan struct{}, 1)}
+	s := &Server{opts: opts, logTurn: make(chan struct{}, 1), diskTurn: make(chan struct{}, 1)}
 	s.handler = s.guard(s.routes())
 	if err := opts.Registry.Register(newCollector(s)); err != nil {
 		return nil, fmt.Errorf("register the gauges: %w", err)
