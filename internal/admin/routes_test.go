@@ -68,7 +68,7 @@ func TestPagesSurviveChange(t *testing.T) {
 // archived returns a log in which a-0 has a segment in each state, and has lost
 // offsets 15..19 to an election. Topic b has had two lives.
 func archived(t *testing.T) metadata.Log {
-	log := metadata.NewMemoryLog()
+	log := new(metadata.MemoryLog)
 	catalog := metadata.NewCatalog(log)
 	record := func(p metadata.Partition, from int64, events ...metadata.Event) {
 		segment := &metadata.Segment{
