@@ -219,6 +219,10 @@ func (k *Kafka) properties() Properties {
 		voter = 1
 	}
 	return p.With(Properties{
+		"group.consumer.heartbeat.interval.ms":             "500",
+		"group.consumer.min.heartbeat.interval.ms":         "500",
+		"group.share.heartbeat.interval.ms":                "500",
+		"group.share.min.heartbeat.interval.ms":            "500",
 		"broker.heartbeat.interval.ms":                     "500",
 		"broker.session.timeout.ms":                        session,
 		"controller.listener.names":                        "CONTROLLER",
