@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/config"
 )
 
@@ -59,4 +62,15 @@ func sharedFilesStamp() string {
 		}
 	}
 	return stamp.String()
+}
+
+// freshSigner forgets its signing key after each request. The SDK's signer keeps
+// it by access key ID, and so would go on using a secret that has been replaced.
+type freshSigner struct{}
+
+func (freshSigner) SignHTTP(ctx context.Context, credentials aws.Credentials, r *http.Request,
+	payloadHash, service, region string, at time.Time, options ...func(*v4.SignerOptions),
+) error {
+	signer := v4.NewSigner(func(o *v4.SignerOptions) { o.DisableURIPathEscaping = true })
+	return signer.SignHTTP(ctx, credentials, r, payloadHash, service, region, at, options...)
 }

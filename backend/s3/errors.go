@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
 
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
@@ -23,7 +26,7 @@ func (s *Store) call(ctx context.Context, size int64, request func(context.Conte
 	defer cancel()
 	err := request(timed)
 	if err != nil && timed.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("no answer within %v: %w", limit.Round(time.Millisecond), contract.Opaque(err))
+		return fmt.Errorf("no answer within %v", limit.Round(time.Millisecond))
 	}
 	return explain(ctx, err)
 }
@@ -64,17 +67,24 @@ func explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if errors.As(err, new(*tls.CertificateVerificationError)) {
-		return contract.Permanent(fmt.Errorf("%w; check s3.endpoint and s3.ca.file", err))
+	if unsent, ok := errors.AsType[*url.Error](err); ok && errors.As(err, new(*smithyhttp.RequestSendError)) {
+		if errors.As(err, new(*tls.CertificateVerificationError)) {
+			return contract.Permanent(fmt.Errorf("%w; check s3.endpoint and s3.ca.file", unsent.Err))
+		}
+		return fmt.Errorf("the connection failed: %w", contract.Opaque(unsent.Err))
 	}
 	response, answered := errors.AsType[*awshttp.ResponseError](err)
 	api, ok := errors.AsType[smithy.APIError](err)
 	if !answered || !ok {
 		return contract.Opaque(err)
 	}
-	r := refusal{err, response.HTTPStatusCode(), api.ErrorCode()}
+	r := refusal{status: response.HTTPStatusCode(), code: api.ErrorCode()}
+	r.error = fmt.Errorf("%d %s: %s", r.status, r.code, strings.TrimSuffix(api.ErrorMessage(), "."))
+	if id := response.ServiceRequestID(); id != "" {
+		r.error = fmt.Errorf("%w (request %s)", r.error, id)
+	}
 	if hint := r.hint(); hint != "" {
-		r.error = fmt.Errorf("%w; %s", err, hint)
+		r.error = fmt.Errorf("%w; %s", r.error, hint)
 	}
 	if r.passing() {
 		return r

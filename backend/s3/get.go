@@ -101,7 +101,7 @@ func (r *reader) Read(p []byte) (int, error) {
 
 func (r *reader) explain(err error) error {
 	if r.request.Err() != nil && r.ctx.Err() == nil {
-		return errors.New("nothing came for " + r.timeout.String())
+		return errors.New("no answer within " + r.timeout.String())
 	}
 	return explain(r.ctx, err)
 }

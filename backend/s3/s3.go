@@ -116,7 +116,7 @@ func tune(t *http.Transport) *http.Transport {
 
 func (s *Store) configure(o *s3.Options) {
 	o.Region = cmp.Or(o.Region, "us-east-1")
-	o.Credentials = s.opt.Credentials
+	o.Credentials, o.HTTPSignerV4 = s.opt.Credentials, freshSigner{}
 	o.UsePathStyle = s.opt.PathStyle
 	if s.opt.Endpoint != "" {
 		o.BaseEndpoint = &s.opt.Endpoint
