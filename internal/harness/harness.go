@@ -13,9 +13,11 @@ import (
 	"log"
 	"math/rand/v2"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -33,10 +35,21 @@ type T interface {
 }
 
 // Run calls f with a T, cleans up, and returns what f gave to Fatalf, if anything.
+// After Ctrl-C or SIGTERM it cleans up without waiting for f, and the program should end.
 func Run(f func(t T)) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	var s scope
-	_ = s.do(f) // close reports it
-	return s.close()
+	done := make(chan error, 1)
+	go func() { done <- s.do(f) }()
+	select {
+	case <-done:
+		return s.close()
+	case <-ctx.Done():
+		stop()        // a second signal ends the program at once
+		_ = s.close() // whatever fails now fails of the interruption
+		return context.Cause(ctx)
+	}
 }
 
 // scope is a T outside a test.
@@ -80,13 +93,19 @@ func (s *scope) do(f func(t T)) error {
 }
 
 func (s *scope) close() error {
-	for len(s.cleanups) > 0 {
-		last := len(s.cleanups) - 1
-		f := s.cleanups[last]
-		s.cleanups = s.cleanups[:last]
+	for f := s.pop(); f != nil; f = s.pop() {
 		_ = s.do(func(T) { f() }) // returned below
 	}
 	return s.failure()
+}
+
+func (s *scope) pop() (cleanup func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.cleanups) - 1; last >= 0 {
+		cleanup, s.cleanups = s.cleanups[last], s.cleanups[:last]
+	}
+	return cleanup
 }
 
 // Check ends t if err is not nil.

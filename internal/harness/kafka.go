@@ -73,6 +73,9 @@ func StartKafka(t T, cfg KafkaConfig) *Kafka {
 	cfg.Brokers = max(cfg.Brokers, 1)
 	k := &Kafka{Version: cmp.Or(cfg.Version, KafkaVersion(t)), cfg: cfg, dir: TempDir(t), clusterID: newUUID()}
 	KafkaClassPath(t, k.Version) // fetch before taking a turn on the machine
+	if cfg.JVM == nil {
+		archiveClasses(t, k.Version)
+	}
 	k.quorum = FreeAddr(t)
 	switch {
 	case k.ZooKeeper():

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func KafkaCommand(t T, version, class string, args ...string) Command {
 	case !strings.HasPrefix(class, "kafka.") && !strings.HasPrefix(class, "org.") && !strings.HasSuffix(class, ".java"):
 		class = "org.apache.kafka.tools." + class
 	}
-	return kafkaJVM(t, version, QuickJVM(), "WARN", class, args)
+	return kafkaJVM(t, version, quickKafkaJVM(t, version), "WARN", class, args)
 }
 
 // Command is [KafkaCommand] for the cluster's version.
@@ -50,7 +51,7 @@ func (k *Kafka) server(t T, class string, args ...string) Command {
 	t.Helper()
 	flags := k.cfg.JVM
 	if flags == nil {
-		flags = QuickJVM()
+		flags = quickKafkaJVM(t, k.Version)
 	}
 	return kafkaJVM(t, k.Version, flags, "INFO", class, args)
 }
@@ -91,4 +92,42 @@ func logFlags(t T, level string) []string {
 		"-Dlog4j.configuration=file:" + filepath.Join(dir, "1.properties"),
 		"-Dlog4j2.configurationFile=" + filepath.Join(dir, "2.properties"),
 	}
+}
+
+// quickKafkaJVM is QuickJVM with the version's class archive, if there is one.
+// A JVM that cannot use the archive goes without, in silence.
+func quickKafkaJVM(t T, version string) []string {
+	t.Helper()
+	archive := filepath.Join(CacheDir(t), classArchiveName(t, version), "classes.jsa")
+	if _, err := os.Stat(archive); err != nil {
+		return QuickJVM()
+	}
+	return append(QuickJVM(), "-XX:SharedArchiveFile="+archive, "-Xlog:disable")
+}
+
+func classArchiveName(t T, version string) string {
+	t.Helper()
+	java, err := os.Stat(Java(t))
+	Check(t, err)
+	return "classes-" + digest(Java(t)+java.ModTime().UTC().String()+KafkaClassPath(t, version))
+}
+
+// archiveClasses runs a broker once to save the classes that it loads, parsed
+// and verified, for every later JVM.
+func archiveClasses(t T, version string) {
+	t.Helper()
+	name := classArchiveName(t, version)
+	LockMachine(t) // always before the cache's lock
+	Cached(t, name, func(dir string) {
+		draft := filepath.Join(dir, "draft.jsa")
+		Check(t, Run(func(t T) {
+			k := StartKafka(t, KafkaConfig{Version: version, JVM: append(QuickJVM(), "-XX:ArchiveClassesAtExit="+draft)})
+			topic := k.CreateTopic(t, Topic{Name: "training"})
+			k.Consume(t, topic, 0, 0, int64(len(k.Produce(t, topic, 0, 10))))
+			k.Broker(1).Stop(t)
+		}))
+		if err := os.Rename(draft, filepath.Join(dir, "classes.jsa")); err != nil {
+			t.Logf("this Java saves no classes, so brokers start more slowly: %v", err)
+		}
+	})
 }
