@@ -1,0 +1,151 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// parallelRequests is how many small requests one call has under way.
+const parallelRequests = 16
+
+// Entry is a segment's objects.
+type Entry struct {
+	// Segment has only what the name says: ID, Offsets and LeaderEpoch.
+	Segment              *metadata.Segment
+	HasManifest, HasData bool
+	DataSize             int64
+}
+
+// Listing is what a partition's directory holds, each part in the order of names.
+type Listing struct {
+	Entries []Entry
+	Notes   []NoteRef
+	// Foreign are the keys of objects that tierd did not write.
+	Foreign []string
+}
+
+// List lists a partition, and reads no object.
+func (a *Archive) List(ctx context.Context, p metadata.Partition) (Listing, error) {
+	if err := checkPartition(p); err != nil {
+		return Listing{}, err
+	}
+	var l Listing
+	dir, entries := a.partitionDir(p), map[string]Entry{}
+	for obj, err := range a.store.List(ctx, dir, true) {
+		if err != nil {
+			return Listing{}, fmt.Errorf("%s: %w", p, err)
+		}
+		name := strings.TrimPrefix(obj.Key, dir)
+		if s, suffix, ok := parseSegment(name); ok {
+			stem := strings.TrimSuffix(name, suffix)
+			e := entries[stem]
+			if e.Segment = s; suffix == dataSuffix {
+				e.HasData, e.DataSize = true, obj.Size
+			} else {
+				e.HasManifest = true
+			}
+			entries[stem] = e
+		} else if id, ok := parseNote(name); ok {
+			l.Notes = append(l.Notes, NoteRef{id, obj.Key})
+		} else {
+			l.Foreign = append(l.Foreign, obj.Key)
+		}
+	}
+	for _, stem := range slices.Sorted(maps.Keys(entries)) {
+		l.Entries = append(l.Entries, entries[stem])
+	}
+	slices.SortFunc(l.Notes, func(a, b NoteRef) int { return strings.Compare(a.Key, b.Key) })
+	slices.Sort(l.Foreign)
+	return l, nil
+}
+
+// Unfinished returns the segments of which a Put is under way or has left
+// something behind, with only what their names say. A store that is no
+// [backend.Sweeper] has none.
+func (a *Archive) Unfinished(ctx context.Context, p metadata.Partition) ([]*metadata.Segment, error) {
+	sweeper, ok := a.store.(backend.Sweeper)
+	if !ok {
+		return nil, nil
+	}
+	dir, found := a.partitionDir(p), map[string]*metadata.Segment{}
+	for key, err := range sweeper.Unfinished(ctx, dir) {
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", p, err)
+		}
+		if s, _, ok := parseSegment(strings.TrimPrefix(key, dir)); ok {
+			found[segmentName(s)] = s
+		}
+	}
+	return metadata.NewState(slices.Collect(maps.Values(found)), nil).Segments, nil
+}
+
+// Partitions returns the partitions of a topic, or with "" of all topics, in order.
+func (a *Archive) Partitions(ctx context.Context, topic string) (partitions []metadata.Partition, err error) {
+	dirs := []string{a.prefix + topic + "/"}
+	if topic == "" {
+		dirs, err = listDirs(ctx, a.store, a.prefix)
+	}
+	dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !validTopic(dir[len(a.prefix) : len(dir)-1]) })
+	if err == nil {
+		dirs, err = a.descend(ctx, dirs) // to topic IDs
+	}
+	if err == nil {
+		dirs, err = a.descend(ctx, dirs) // to partitions
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range dirs {
+		if p, ok := parsePartition(strings.TrimPrefix(dir, a.prefix)); ok {
+			partitions = append(partitions, p)
+		}
+	}
+	slices.SortFunc(partitions, metadata.Partition.Compare)
+	return partitions, nil
+}
+
+func (a *Archive) descend(ctx context.Context, dirs []string) ([]string, error) {
+	below := make([][]string, len(dirs))
+	err := inParallel(ctx, len(dirs), func(ctx context.Context, i int) (err error) {
+		below[i], err = listDirs(ctx, a.store, dirs[i])
+		return err
+	})
+	return slices.Concat(below...), err
+}
+
+func listKeys(ctx context.Context, store backend.Store, dir string, recursive bool) (keys []string, _ error) {
+	for obj, err := range store.List(ctx, dir, recursive) {
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, obj.Key)
+	}
+	slices.Sort(keys)
+	return keys, nil
+}
+
+func listDirs(ctx context.Context, store backend.Store, dir string) ([]string, error) {
+	keys, err := listKeys(ctx, store, dir, false)
+	return slices.DeleteFunc(keys, func(key string) bool { return key == dir || !strings.HasSuffix(key, "/") }), err
+}
+
+// inParallel calls f for each number below n, and stops at the first error.
+func inParallel(ctx context.Context, n int, f func(ctx context.Context, i int) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	for i := 0; i < n && running.Err() == nil; i++ {
+		group.Go(func() error { return guard(func() error { return f(running, i) }) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,135 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// stateAttempts bounds how often State lists a partition that keeps changing.
+const stateAttempts = 10
+
+// Stored is a partition's archive as the store alone has it.
+type Stored struct {
+	// State has every segment with a readable manifest, even one whose data
+	// object Listing shows to be missing or short.
+	metadata.State
+	Listing Listing
+	// Unreadable are left out of State. A reader that needs their offsets must fail.
+	Unreadable []Unreadable
+}
+
+// Unreadable is a segment whose manifest is damaged or of an unknown format.
+type Unreadable struct {
+	// Segment has only what the name says.
+	Segment *metadata.Segment
+	Err     error
+}
+
+// State reads a partition's manifests and notes, for which it needs no key. An
+// unreadable note is an error, as is any trouble of the store's.
+func (a *Archive) State(ctx context.Context, p metadata.Partition) (Stored, error) {
+	stored, err := a.readSegments(ctx, p)
+	if err != nil {
+		return Stored{}, err
+	}
+	// A floor is raised before its segments go, and a history is recorded before
+	// its segments come. So notes that are read last explain all that was listed.
+	notes, err := a.readNotes(ctx, p, &stored.Listing)
+	if err != nil {
+		return Stored{}, err
+	}
+	stored.State = metadata.NewState(stored.Segments, notes)
+	return stored, nil
+}
+
+// readSegments lists again while a listed manifest has vanished.
+func (a *Archive) readSegments(ctx context.Context, p metadata.Partition) (Stored, error) {
+	known := map[string]*metadata.Segment{}
+	for attempt := 1; ; attempt++ {
+		listing, err := a.List(ctx, p)
+		if err != nil {
+			return Stored{}, err
+		}
+		stored, err := a.readManifests(ctx, p, listing, known)
+		vanished := slices.ContainsFunc(stored.Unreadable, func(u Unreadable) bool { return errors.Is(u.Err, ErrMissing) })
+		if !vanished || attempt == stateAttempts {
+			return stored, err
+		}
+		for _, s := range stored.Segments {
+			known[segmentName(s)] = s
+		}
+	}
+}
+
+func (a *Archive) readManifests(ctx context.Context, p metadata.Partition, listing Listing, known map[string]*metadata.Segment) (Stored, error) {
+	entries := listing.Entries
+	segments, faults := make([]*metadata.Segment, len(entries)), make([]error, len(entries))
+	err := inParallel(ctx, len(entries), func(ctx context.Context, i int) error {
+		if !entries[i].HasManifest {
+			return nil
+		}
+		if segments[i] = known[segmentName(entries[i].Segment)]; segments[i] != nil {
+			return nil
+		}
+		m, err := a.Manifest(ctx, p, entries[i].Segment)
+		if err == nil {
+			segments[i] = m.Segment
+		} else if unreadable(err) {
+			faults[i], err = err, nil
+		}
+		return err
+	})
+	if err != nil {
+		return Stored{}, err
+	}
+	stored := Stored{Listing: listing}
+	for i, e := range entries {
+		if segments[i] != nil {
+			stored.Segments = append(stored.Segments, segments[i])
+		} else if faults[i] != nil {
+			stored.Unreadable = append(stored.Unreadable, Unreadable{e.Segment, faults[i]})
+		}
+	}
+	return stored, nil
+}
+
+// readNotes reads the notes on which two listings in a row agree, since one that
+// is taken while a note replaces another can miss both. It updates l.Notes.
+func (a *Archive) readNotes(ctx context.Context, p metadata.Partition, l *Listing) ([]metadata.Note, error) {
+	failure := fmt.Errorf("%s: its notes keep changing; try again", p)
+	for range stateAttempts {
+		refs, err := a.listNotes(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Equal(refs, l.Notes) {
+			l.Notes = refs
+			continue
+		}
+		notes := make([]metadata.Note, len(refs))
+		failure = inParallel(ctx, len(refs), func(ctx context.Context, i int) (err error) {
+			notes[i], err = a.ReadNote(ctx, p, refs[i])
+			return err
+		})
+		if !errors.Is(failure, ErrMissing) {
+			return notes, failure
+		}
+	}
+	return nil, failure
+}
+
+func (a *Archive) listNotes(ctx context.Context, p metadata.Partition) (refs []NoteRef, _ error) {
+	dir := a.partitionDir(p)
+	keys, err := listKeys(ctx, a.store, dir+notesDir, true)
+	for _, key := range keys {
+		if id, ok := parseNote(strings.TrimPrefix(key, dir)); ok {
+			refs = append(refs, NoteRef{id, key})
+		}
+	}
+	return refs, aboutNote(p, err)
+}
