@@ -20,7 +20,9 @@ const (
 
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
+		newRunCommand(a),
 		newPlanCommand(a),
+		newCheckCommand(a),
 		newStatusCommand(a),
 		newFlushCommand(a),
 		newVersionCommand(a),

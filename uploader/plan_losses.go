@@ -1,0 +1,91 @@
+package uploader
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// reportLosses raises the alarms that stand as long as their cause does.
+func (p *planner) reportLosses() {
+	if n := len(p.layout.Gaps); n > 0 && p.rules.notTiered == "" {
+		p.warn(WarnGap, fmt.Sprintf("offsets %s left the broker before they were copied (%d gaps in all); consumers reach only what follows, and `tierd cat` the rest",
+			p.layout.Gaps[n-1], n))
+	}
+	for _, u := range p.unreadable {
+		p.warn(WarnDamaged, fmt.Sprintf("the store holds a segment that cannot be taken in: %v", u.err))
+	}
+	p.reportMisfits(false, WarnSuperseded, "were lost by the cluster, which used their offsets again")
+	p.reportMisfits(true, WarnUnproven, "cannot be linked to the broker's log")
+	if n := len(p.files); n > 0 && p.layout.End() > p.files[n-1].offsets.End && len(p.layout.Pieces) > 0 {
+		p.warn(WarnSuperseded, fmt.Sprintf("the archive reaches offset %d but the log ends before %d, with no new leader epoch: the broker has lost data; `tierd cat %s` reads the archived records",
+			p.layout.End()-1, p.files[n-1].offsets.End, p.selector()))
+	}
+}
+
+// reportMisfits raises one alarm for each lost branch, with the epoch that brings all of it back.
+func (p *planner) reportMisfits(unproven bool, kind WarningKind, what string) {
+	spans := map[int32]metadata.Range{}
+	for _, m := range p.layout.Misfits {
+		if m.Unproven == unproven {
+			spans[m.Epoch] = widen(spans[m.Epoch], m.Range)
+		}
+	}
+	for _, epoch := range slices.Backward(slices.Sorted(maps.Keys(spans))) {
+		span, ok := spans[epoch]
+		if !ok {
+			continue
+		}
+		branch := p.state.AsOf(epoch)
+		for earlier, r := range spans {
+			if earlier < epoch && branch.Span(earlier).Intersect(r) == r {
+				span = widen(span, r)
+				delete(spans, earlier)
+			}
+		}
+		p.warn(kind, fmt.Sprintf("archived offsets %s %s; they are kept but not served. `tierd cat %s --as-of-epoch %d` reads them, and restore takes the same flags",
+			span, what, p.selector(), epoch))
+	}
+}
+
+func widen(r, other metadata.Range) metadata.Range {
+	if r.Empty() {
+		return other
+	}
+	return metadata.Range{Start: min(r.Start, other.Start), End: max(r.End, other.End)}
+}
+
+// selector returns the flags that choose the partition on the command line.
+func (s *situation) selector() string {
+	return fmt.Sprintf("--topic=%s --topic-id %s --partition %d", s.partition.Topic, s.partition.TopicID, s.partition.Index)
+}
+
+func (s *situation) purgeCommand(before int64) string {
+	return fmt.Sprintf("tierd purge %s --before-offset %d", s.selector(), before)
+}
+
+// foreignDelete reports whether the log start has moved since the earlier
+// situation further than this sidecar's trims or the broker's retention explain.
+func foreignDelete(earlier, s *situation, trimmedTo int64) bool {
+	start := s.decided.Start
+	if start <= max(earlier.decided.Start, trimmedTo) || len(s.layout.Within(metadata.Range{End: start})) == 0 {
+		return false
+	}
+	if len(s.files) > 0 && s.files[0].Base < start {
+		return true // retention removes only whole files
+	}
+	if limit := s.rules.broker.Bytes; limit != unlimited && s.localBytes() >= limit {
+		return false
+	}
+	// Two sidecars on one broker see each other's trims.
+	if s.rules.local.bytes.Value != unlimited && s.localBytes() >= s.rules.local.bytes.Value {
+		return false
+	}
+	last, known := earlier.fileAt(start - 1)
+	if !known {
+		return s.rules.broker.Ms == unlimited && s.rules.local.ms.Value == unlimited
+	}
+	return !s.older(last.brokerTime(), s.rules.broker.Ms) && !s.older(min(last.brokerTime(), last.Modified.UnixMilli()), s.rules.local.ms.Value)
+}

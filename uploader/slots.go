@@ -1,0 +1,82 @@
+package uploader
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// slots bounds how many things happen at once.
+type slots chan struct{}
+
+// take waits for a slot. Its release may be called more than once.
+func (s slots) take(ctx context.Context) (release func(), err error) {
+	select {
+	case s <- struct{}{}:
+		return sync.OnceFunc(func() { <-s }), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// turns hands out copy slots in rounds. Each partition gets one turn a round,
+// and within a round the one nearest to deletion by the broker goes first.
+type turns struct {
+	mu      sync.Mutex
+	free    int
+	round   int64
+	waiting []*ticket
+}
+
+type ticket struct {
+	round    int64
+	headroom time.Duration
+	granted  chan struct{}
+}
+
+// take waits for a turn. Last is the round of the caller's previous one.
+func (t *turns) take(ctx context.Context, last *int64, headroom time.Duration) (release func(), waited bool, err error) {
+	release = sync.OnceFunc(t.release)
+	t.mu.Lock()
+	mine := &ticket{max(*last+1, t.round), headroom, make(chan struct{})}
+	*last = mine.round
+	t.waiting = append(t.waiting, mine)
+	waited = t.free == 0
+	t.grant()
+	t.mu.Unlock()
+	select {
+	case <-mine.granted:
+		return release, waited, nil
+	case <-ctx.Done():
+	}
+	t.mu.Lock()
+	i := slices.Index(t.waiting, mine)
+	if i >= 0 {
+		t.waiting = slices.Delete(t.waiting, i, i+1)
+	}
+	t.mu.Unlock()
+	if i < 0 {
+		release()
+	}
+	return nil, waited, ctx.Err()
+}
+
+func (t *turns) release() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.free++
+	t.grant()
+}
+
+func (t *turns) grant() {
+	for t.free > 0 && len(t.waiting) > 0 {
+		first := slices.MinFunc(t.waiting, func(a, b *ticket) int {
+			return cmp.Or(cmp.Compare(a.round, b.round), cmp.Compare(a.headroom, b.headroom))
+		})
+		t.waiting = slices.DeleteFunc(t.waiting, func(other *ticket) bool { return other == first })
+		t.free, t.round = t.free-1, max(t.round, first.round)
+		close(first.granted)
+	}
+}
