@@ -202,3 +202,22 @@ func TestDeploySidecarRunsAsTheManifestSays(t *testing.T) {
 	b.Start(t)
 	expectMainJob(t, k, s)
 }
+
+// Kafka's storage tool checks the broker's whole configuration, so the script is run up to the broker's start.
+func TestDeployBrokerScriptFormatsItsVolume(t *testing.T) {
+	pod, _ := renderBase(t)
+	root := harness.TempDir(t)
+	local := strings.NewReplacer("/etc/", root+"/etc/", "/var/", root+"/var/", "/tmp/", root+"/",
+		"/opt/kafka/bin/kafka-storage.sh", `"$@"`, "/opt/kafka/bin/kafka-server-start.sh", "true").Replace
+	harness.WriteFile(t, local("/etc/kafka/base/server.properties"), local(readText(t, filepath.Join(harness.Root(t), "deploy/kubernetes/server.properties"))))
+	script, tool := pod.Containers[0].Command, harness.KafkaCommand(t, harness.Kafka4, "kafka.tools.StorageTool")
+	for range 2 { // the second time, as after a restart
+		harness.MustExec(t, harness.Command{
+			Path: script[0], Args: append([]string{script[1], local(script[2]), "script", tool.Path}, tool.Args...),
+			Env: append(tool.Env, "POD_NAME=kafka-2", "POD_NAMESPACE=kafka", "CLUSTER_ID=MkU3OEVBNTcwNTJENDM2Qg"),
+		})
+	}
+	if meta := readText(t, local("/var/lib/kafka/data/log/meta.properties")); !strings.Contains(meta, "node.id=2") {
+		t.Errorf("meta.properties is:\n%s", meta)
+	}
+}
