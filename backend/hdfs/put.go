@@ -29,27 +29,44 @@ func (s *Store) Put(ctx context.Context, key string, src io.Reader) error {
 	if err := contract.Key(ctx, key); err != nil {
 		return err
 	}
+	w, err := s.create(ctx, key)
+	if err != nil && ctx.Err() == nil && !contract.IsPermanent(err) {
+		// An idle session may have lost its NameNode, and src is still untouched.
+		w, err = s.create(ctx, key)
+	}
+	if err == nil {
+		err = w.fill(src)
+	}
+	return s.failed("store", key, err)
+}
+
+func (s *Store) create(ctx context.Context, key string) (*writer, error) {
 	c, err := s.pool.get(ctx)
 	if err != nil {
-		return s.failed("store", key, err)
+		return nil, err
 	}
 	parent, name := path.Split(key)
 	w := &writer{ctx: ctx, store: s, session: c, key: key, temp: s.path(path.Join(parent, contract.TempDir, contract.TempName(name)))}
-	err = c.run(ctx, w.create)
+	if err := c.run(ctx, w.create); err != nil {
+		w.abandon(err)
+		return nil, err
+	}
+	return w, nil
+}
+
+func (w *writer) fill(src io.Reader) error {
+	_, err := io.Copy(w, src)
 	if err == nil {
-		_, err = io.Copy(w, src)
+		err = w.session.run(w.ctx, w.closeFile)
 	}
 	if err == nil {
-		err = c.run(ctx, w.closeFile)
-	}
-	if err == nil {
-		err = c.run(ctx, w.publish)
+		err = w.session.run(w.ctx, w.publish)
 	}
 	if err != nil {
 		w.abandon(err)
-		return s.failed("store", key, err)
+		return err
 	}
-	s.pool.put(c, nil)
+	w.store.pool.put(w.session, nil)
 	return nil
 }
 
@@ -61,6 +78,7 @@ type writer struct {
 	store     *Store
 	session   *session
 	key, temp string
+	asked     bool // for the file, which may then exist even if the answer was lost
 	file      *hdfs.FileWriter
 	blockSize int64
 	size      int64
@@ -79,6 +97,7 @@ func (w *writer) create() error {
 	w.blockSize = cmp.Or(cl.blockSize, defaults.BlockSize)
 	for range createAttempts {
 		if err = w.makeDir(); err == nil {
+			w.asked = true
 			w.file, err = c.CreateFile(w.temp, cmp.Or(cl.replication, defaults.Replication), w.blockSize, 0o666&^cl.umask)
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
@@ -171,7 +190,7 @@ func (w *writer) abandon(cause error) {
 		_ = w.file.Abandon() // This stops its goroutines.
 	}
 	w.store.pool.put(w.session, cause)
-	if w.file == nil {
+	if !w.asked {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), w.session.timeout/6)

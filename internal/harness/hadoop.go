@@ -87,7 +87,7 @@ func SharedHDFS(t T) *HDFS {
 // site returns the properties and the NameNodes' addresses.
 func (h *HDFS) site(t T) (site Properties, addrs []string) {
 	site = Properties{
-		"fs.defaultFS":                        "hdfs://${dfs.nameservices}",
+		"fs.defaultFS":                        "hdfs://" + NameService,
 		"hadoop.tmp.dir":                      h.dir,
 		"dfs.nameservices":                    NameService,
 		"dfs.datanode.hostname":               "localhost",

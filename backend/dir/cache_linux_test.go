@@ -1,0 +1,49 @@
+package dir_test
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// cachedBytes returns how much of a file is in the page cache.
+func cachedBytes(t *testing.T, name string, size int) int {
+	f, err := os.Open(name)
+	must(t, err)
+	mapped, err := unix.Mmap(int(f.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED)
+	must(t, err)
+	defer func() { must(t, unix.Munmap(mapped)); must(t, f.Close()) }()
+	pages := make([]byte, size/os.Getpagesize())
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(size), uintptr(unsafe.Pointer(&pages[0]))); errno != 0 {
+		t.Fatal(errno)
+	}
+	return bytes.Count(pages, []byte{1}) * os.Getpagesize()
+}
+
+func TestLargePutStaysOutOfThePageCache(t *testing.T) {
+	root := t.TempDir()
+	var fs unix.Statfs_t
+	if must(t, unix.Statfs(root, &fs)); fs.Type == unix.TMPFS_MAGIC {
+		t.Skip("tmpfs keeps its files in the page cache")
+	}
+	const size = 48 << 20
+	r, w := io.Pipe()
+	done := make(chan error)
+	go func() { done <- open(t, root).Put(t.Context(), "k", r) }()
+	_, err := w.Write(make([]byte, size))
+	must(t, err)
+	_, _ = w.Write(nil) // It returns when Put asks for more.
+	temps, err := filepath.Glob(filepath.Join(root, "*", "*.k"))
+	must(t, err)
+	during := cachedBytes(t, temps[0], size)
+	must(t, w.Close())
+	must(t, <-done)
+	if after := cachedBytes(t, filepath.Join(root, "k"), size); during > size/3 || after > size/12 {
+		t.Errorf("of %d bytes, %d were cached during the Put and %d after it", size, during, after)
+	}
+}
