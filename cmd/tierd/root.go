@@ -21,6 +21,12 @@ const (
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newRunCommand(a),
+		newArchiveCommand(a),
+		newCatCommand(a),
+		newRestoreCommand(a),
+		newLsCommand(a),
+		newVerifyCommand(a),
+		newKeysCommand(a),
 		newPlanCommand(a),
 		newCheckCommand(a),
 		newStatusCommand(a),

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/tierd-io/tierd/internal/backup"
+	"github.com/tierd-io/tierd/internal/usage"
+	"github.com/tierd-io/tierd/local"
+)
+
+func newArchiveCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "archive --log-dir DIR --remote URL",
+		Short: "Back up log directories, with no broker",
+		Long: `Back up every topic but the internal ones from a broker's log directories, or a copy of them.
+
+Active segments are included, up to the checkpointed high watermark and short of any open
+transaction. Run again, it copies only what is new. It writes nothing in the directories.`,
+		Example: `  tierd archive --log-dir /var/lib/kafka --remote s3://backups/kafka --keyring keyring
+  tierd archive --log-dir /disk1 --log-dir /disk2 --remote /mnt/backup --no-encryption`,
+		RunE: func(cmd *cobra.Command, _ []string) error { return a.backUp(cmd.Context()) },
+	}
+}
+
+func (a *app) backUp(ctx context.Context) error {
+	access, err := a.accessStore(ctx, "log.dirs")
+	if err != nil {
+		return err
+	}
+	defer access.close()
+	cfg := access.cfg
+	if cfg.EncryptionEnabled && cfg.KeyringFile == "" {
+		return usage.Errorf("keyring.file is not set; make a keyring with `tierd keys init --keyring FILE`, or pass --no-encryption")
+	}
+	var dirs []local.Dir
+	for _, path := range cfg.LogDirs {
+		dirs = append(dirs, local.OpenDir(path))
+	}
+	bar := a.newProgress("archive", 0)
+	results, err := backup.Run(ctx, dirs, backup.Options{
+		Open: access.archive, MetadataTopic: cfg.Metadata.Topic, Concurrency: cfg.Upload.Concurrency,
+		BytesPerSecond: cfg.CopyRate(false), Progress: bar.add, Log: access.log,
+	})
+	bar.done()
+	if err != nil && len(results) == 0 {
+		return err
+	}
+	return errors.Join(err, a.printBackup(results))
+}
+
+// printBackup returns the errors of the partitions that failed.
+func (a *app) printBackup(results []backup.Result) error {
+	var faults []error
+	t := a.newTable("PARTITION", "NEW SEGMENTS", "OFFSETS", "SIZE", "STORED", "LEFT OUT")
+	for _, r := range results {
+		var size, stored uint64
+		offsets := "-"
+		for _, s := range r.Segments {
+			size, stored = size+uint64(s.Size), stored+uint64(s.Stored)
+			offsets = fmt.Sprintf("%d..%d", r.Segments[0].Offsets.Start, s.Offsets.Last())
+		}
+		if r.Err != nil {
+			r.Held, faults = "the rest: failed", append(faults, inPartition(r.Partition, r.Err))
+		}
+		t.row(r.Partition, len(r.Segments), offsets, humanize.IBytes(size), humanize.IBytes(stored), r.Held)
+	}
+	return errors.Join(append(faults, t.flush())...)
+}

@@ -1,0 +1,144 @@
+// Package backup copies log directories into an archive, with no broker to ask.
+// It decides what is committed from the checkpoints and the batches alone.
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/usage"
+	"github.com/tierd-io/tierd/local"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// UnknownCluster files the directories that do not name their cluster.
+const UnknownCluster = "unknown"
+
+// Options configure [Run].
+type Options struct {
+	// Open returns a cluster's archive, which Run closes.
+	Open func(cluster string) (*archive.Archive, error)
+	// MetadataTopic is left out, like Kafka's internal topics.
+	MetadataTopic string
+	// Concurrency is how many partitions are copied at once.
+	Concurrency int
+	// BytesPerSecond limits all copying together; 0 is no limit.
+	BytesPerSecond int64
+	// Progress is told of the bytes that are read, by several goroutines.
+	Progress func(bytes int64)
+	Log      *zap.Logger
+}
+
+// Result is what became of one partition directory.
+type Result struct {
+	Partition metadata.Partition
+	// Segments were added by this run, even if Err is set.
+	Segments []*metadata.Segment
+	// Held says why the last offsets of the log were left for a later run.
+	Held string
+	Err  error
+}
+
+// Run copies what the archives lack of the partitions in dirs. A partition's
+// failure is in its result; any other is in the error.
+func Run(ctx context.Context, dirs []local.Dir, opts Options) ([]Result, error) {
+	clusters := map[string][]*job{}
+	var faults []error
+	for _, dir := range dirs {
+		cluster, jobs, err := survey(dir, opts)
+		faults = append(faults, err)
+		if len(jobs) > 0 {
+			clusters[cluster] = append(clusters[cluster], jobs...)
+		}
+	}
+	var results []Result
+	for cluster, jobs := range clusters {
+		if err := runCluster(ctx, cluster, jobs, opts); err != nil {
+			faults = append(faults, err)
+			continue
+		}
+		for _, j := range jobs {
+			results = append(results, j.Result)
+		}
+	}
+	slices.SortStableFunc(results, func(a, b Result) int { return a.Partition.Compare(b.Partition) })
+	return results, errors.Join(faults...)
+}
+
+func survey(dir local.Dir, opts Options) (cluster string, jobs []*job, err error) {
+	partitions, err := dir.Partitions()
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil, usage.Wrap(err)
+	}
+	identity, errIdentity := dir.Identity()
+	watermarks, errWatermarks := dir.HighWatermarks()
+	starts, errStarts := dir.LogStarts()
+	if err = cmp.Or(err, optional(errIdentity), optional(errWatermarks), optional(errStarts)); err != nil {
+		return "", nil, err
+	}
+	if len(partitions) == 0 && errIdentity != nil {
+		return "", nil, usage.Errorf("%s has neither partitions nor meta.properties; give one of the broker's log.dirs, which holds directories such as orders-0", dir.Path)
+	}
+	internal := []string{"__consumer_offsets", "__transaction_state", "__share_group_state", "__remote_log_metadata", opts.MetadataTopic}
+	for _, p := range partitions {
+		if !slices.Contains(internal, p.Topic) {
+			j := &job{source: p, watermarks: watermarks, starts: starts}
+			j.Partition = metadata.Partition{Topic: p.Topic, Index: p.Index}
+			jobs = append(jobs, j)
+		}
+	}
+	return cmp.Or(identity.ClusterID, UnknownCluster), jobs, nil
+}
+
+// optional forgives a file for being absent.
+func optional(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func runCluster(ctx context.Context, cluster string, jobs []*job, opts Options) error {
+	arch, err := opts.Open(cluster)
+	if err != nil {
+		return err
+	}
+	defer arch.Close()
+	if err := arch.CreateRoot(ctx, archive.Root{ID: metadata.NewID(), Kind: archive.Backup}); err != nil {
+		return err
+	}
+	meter := meter{progress: opts.Progress, limit: rate.NewLimiter(rate.Inf, meterStep)}
+	if opts.BytesPerSecond > 0 {
+		meter.limit.SetLimit(rate.Limit(opts.BytesPerSecond))
+	}
+	// Replicas of one partition take turns, so that the second adds only what the first lacked.
+	replicas := map[metadata.Partition][]*job{}
+	for _, j := range jobs {
+		j.archive, j.meter, j.log = arch, meter, opts.Log.With(zap.Stringer("partition", j.Partition))
+		replicas[j.Partition] = append(replicas[j.Partition], j)
+	}
+	var workers errgroup.Group
+	workers.SetLimit(max(opts.Concurrency, 1))
+	for _, turns := range replicas {
+		workers.Go(func() error {
+			for _, j := range turns {
+				j.Err = j.run(ctx)
+			}
+			return nil
+		})
+	}
+	_ = workers.Wait() // each job keeps its own error
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("stopped before the end; run it again to copy the rest: %w", err)
+	}
+	return nil
+}
