@@ -134,3 +134,23 @@ func TestKafkaLogUnsafeTopics(t *testing.T) {
 	appendLogKeys(t, log, "b")
 	wantLogReplay(t, reader, "tombstones")
 }
+
+func TestKafkaLogAfterCompaction(t *testing.T) {
+	k, name := harness.SharedBroker(t), harness.Name("log")
+	log := newKafkaLog(t, k, kafkalog.Config{Topic: name})
+	appendLogKeys(t, log, "dead", "kept")
+	early := log.Follow(0)
+	wantLogKeys(t, early, "dead", "kept")
+	harness.Check(t, log.Append(t.Context(), 0, []metadata.Record{{Key: []byte("dead")}}))
+	k.AlterTopic(t, name, harness.Properties{"segment.ms": "1", "min.cleanable.dirty.ratio": "0"})
+
+	want := []string{"kept", "dead"}
+	harness.Eventually(t, "compaction", func() error {
+		want = append(want, fmt.Sprint(len(want))) // only an append rolls the segment
+		appendLogKeys(t, log, want[len(want)-1])
+		got, err := readLogKeys(t, log.Follow(0))
+		harness.Check(t, err)
+		return harness.Expect(slices.Equal(got, want), "read %q", got)
+	})
+	wantLogKeys(t, early, want[1:]...)
+}

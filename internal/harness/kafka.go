@@ -193,6 +193,7 @@ func (k *Kafka) properties() Properties {
 		"auto.create.topics.enable":                "false",
 		"auto.leader.rebalance.enable":             "false",
 		"group.initial.rebalance.delay.ms":         "0",
+		"log.cleaner.backoff.ms":                   "500",
 		"log.cleaner.dedupe.buffer.size":           "8388608",
 		"log.initial.task.delay.ms":                "100",
 		"log.retention.check.interval.ms":          "200",
