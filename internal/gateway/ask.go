@@ -1,0 +1,179 @@
+package gateway
+
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd-io/tierd/metadata"
+)
+
+const (
+	// A name's ID is remembered only to report log starts. Whatever reads the
+	// archive asks again.
+	nameLifetime    = 10 * time.Second
+	unknownLifetime = time.Second
+
+	// anyReplica lets a follower answer ListOffsets.
+	anyReplica = -2
+)
+
+// topicKey is a topic as a request names it: by name or by ID, never both.
+type topicKey struct {
+	name string
+	id   metadata.ID
+}
+
+type partitionKey struct {
+	topic topicKey
+	index int32
+}
+
+// topic is what the broker told this client of a topic.
+type topic struct {
+	// name is empty if the broker would not say.
+	name string
+	id   metadata.ID
+	// expires is zero for the name of an ID, which never changes.
+	expires time.Time
+}
+
+func (c *conn) knows(key topicKey) bool {
+	t, ok := c.topics[key]
+	return ok && (t.expires.IsZero() || time.Now().Before(t.expires))
+}
+
+func (c *conn) partition(key partitionKey) (metadata.Partition, bool) {
+	t := c.topics[key.topic]
+	return metadata.Partition{Topic: t.name, TopicID: t.id, Index: key.index}, t.name != ""
+}
+
+// describe returns the request for the other halves of keys, which are all of
+// one kind, in the oldest version that can give them.
+func describe(keys []topicKey) *kmsg.MetadataRequest {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Version, req.AllowAutoTopicCreation = 10, false
+	for _, key := range keys {
+		t := kmsg.NewMetadataRequestTopic()
+		if key.id == (metadata.ID{}) {
+			t.Topic = &key.name
+		} else {
+			req.Version, t.TopicID = 12, key.id
+		}
+		req.Topics = append(req.Topics, t)
+	}
+	return req
+}
+
+// learn reads the reply to describe.
+func (c *conn) learn(req *kmsg.MetadataRequest, keys []topicKey) error {
+	resp := &kmsg.MetadataResponse{Version: req.Version}
+	if err := c.receive(resp); err != nil {
+		return err
+	}
+	now := time.Now()
+	if len(c.topics) > 2*maxDecodedTopics {
+		clear(c.topics)
+	}
+	for _, key := range keys {
+		c.topics[key] = topic{expires: now.Add(unknownLifetime)}
+	}
+	for _, t := range resp.Topics {
+		if t.ErrorCode == 0 && t.Topic != nil {
+			c.topics[topicKey{name: *t.Topic}] = topic{*t.Topic, t.TopicID, now.Add(nameLifetime)}
+			c.topics[topicKey{id: t.TopicID}] = topic{name: *t.Topic, id: t.TopicID}
+		}
+	}
+	return nil
+}
+
+// resolve asks afresh for the topics of keys that wanted accepts.
+func (c *conn) resolve(keys []partitionKey, wanted func(topicKey) bool) error {
+	var topics []topicKey
+	seen := map[topicKey]bool{}
+	for _, key := range keys {
+		if !seen[key.topic] && wanted(key.topic) {
+			seen[key.topic], topics = true, append(topics, key.topic)
+		}
+	}
+	if len(topics) == 0 {
+		return nil
+	}
+	req := describe(topics)
+	if err := c.send(req); err != nil {
+		return err
+	}
+	return c.learn(req, topics)
+}
+
+// located is a partition and where the broker's log of it starts.
+type located struct {
+	metadata.Partition
+	start int64
+}
+
+// locate asks the broker afresh for log starts and topic IDs. It leaves out the
+// partitions for which it gets no answer.
+//
+// A name's ID is asked for last. If the topic is made again meanwhile, the ID
+// is then the new one, so the old topic's archive is never chosen for it.
+func (c *conn) locate(keys []partitionKey) (map[partitionKey]located, error) {
+	if err := c.resolve(keys, func(t topicKey) bool { return t.name == "" && c.topics[t].name == "" }); err != nil {
+		return nil, err
+	}
+	starts, err := c.logStarts(keys)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.resolve(keys, func(t topicKey) bool { return t.name != "" }); err != nil {
+		return nil, err
+	}
+	found := make(map[partitionKey]located, len(keys))
+	for _, key := range keys {
+		if p, ok := c.partition(key); ok {
+			if start, ok := starts[partitionKey{topicKey{name: p.Topic}, key.index}]; ok {
+				found[key] = located{p, start}
+			}
+		}
+	}
+	return found, nil
+}
+
+// logStarts returns the broker's log starts by topic name.
+func (c *conn) logStarts(keys []partitionKey) (map[partitionKey]int64, error) {
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.Version, req.ReplicaID = 2, anyReplica
+	for _, key := range keys {
+		name := key.topic.name
+		if name == "" {
+			name = c.topics[key.topic].name
+		}
+		if name == "" {
+			continue
+		}
+		if len(req.Topics) == 0 || req.Topics[len(req.Topics)-1].Topic != name {
+			req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: name})
+		}
+		t := &req.Topics[len(req.Topics)-1]
+		t.Partitions = append(t.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: key.index, Timestamp: earliestOffset})
+	}
+	starts := map[partitionKey]int64{}
+	if len(req.Topics) == 0 {
+		return starts, nil
+	}
+	resp := &kmsg.ListOffsetsResponse{Version: req.Version}
+	if err := c.send(req); err != nil {
+		return nil, err
+	}
+	if err := c.receive(resp); err != nil {
+		return nil, err
+	}
+	for _, t := range resp.Topics {
+		for _, p := range t.Partitions {
+			if p.ErrorCode == 0 && p.Offset >= 0 {
+				starts[partitionKey{topicKey{name: t.Topic}, p.Partition}] = p.Offset
+			}
+		}
+	}
+	return starts, nil
+}

@@ -1,0 +1,155 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// begin decodes the next request and sends the opening of its exchange.
+func (c *conn) begin(ctx context.Context, total int) error {
+	if total > maxDecodedBytes {
+		return fmt.Errorf("%w: it has %d bytes, and one that the gateway reads may have %d", errOversized, total, maxDecodedBytes)
+	}
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	r, err := c.readRequest(ctx, total)
+	if err != nil {
+		return err
+	}
+	c.request = r
+	switch body := r.body.(type) {
+	case *kmsg.FetchRequest:
+		return c.beginFetch(body)
+	case *kmsg.ListOffsetsRequest:
+		return c.forward(func(ctx context.Context) error { return c.listOffsets(ctx, body) })
+	case *kmsg.OffsetForLeaderEpochRequest:
+		return c.forward(func(ctx context.Context) error { return c.offsetForEpoch(ctx, body) })
+	default:
+		return c.forward(c.apiVersions)
+	}
+}
+
+func (c *conn) readRequest(ctx context.Context, total int) (*request, error) {
+	large := total > bufferSize
+	if large {
+		// Only a client that has filled its own buffer may hold shared memory.
+		if _, err := c.up.peek(bufferSize); err != nil {
+			return nil, err
+		}
+		release, err := c.g.requests.take(ctx, total)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+	frame, err := c.up.take(total)
+	if err != nil {
+		return nil, err
+	}
+	if large {
+		c.g.decoding.Lock()
+		defer c.g.decoding.Unlock()
+	}
+	return parseRequest(frame)
+}
+
+// forward opens an exchange with the client's own request.
+func (c *conn) forward(then exchange) error {
+	frame := c.request.frame
+	binary.BigEndian.PutUint32(frame[sizeLen+4:], ownID)
+	c.exchange.Store(&then)
+	_, err := c.broker.Write(frame)
+	return err
+}
+
+// open opens an exchange with a request of the gateway's making.
+func (c *conn) open(opening kmsg.Request, then exchange) error {
+	frame := appendRequest(make([]byte, 0, len(c.request.frame)), opening, c.request.clientID)
+	c.exchange.Store(&then)
+	_, err := c.broker.Write(frame)
+	return err
+}
+
+func (c *conn) finish(ctx context.Context) error {
+	then := c.exchange.Swap(nil)
+	if then == nil {
+		return fmt.Errorf("%w: nothing was asked", errReply)
+	}
+	if err := c.down.flush(); err != nil {
+		return err
+	}
+	if err := (*then)(ctx); err != nil {
+		return err
+	}
+	c.request = nil
+	<-c.turn
+	return nil
+}
+
+// send asks the broker something more within an exchange.
+func (c *conn) send(body kmsg.Request) error {
+	_, err := c.broker.Write(appendRequest(nil, body, c.request.clientID))
+	return err
+}
+
+// ownReply waits for the reply to the gateway's request and returns its length.
+func (c *conn) ownReply() (int, error) {
+	total, own, err := c.nextReply()
+	if err == nil && !own {
+		err = fmt.Errorf("%w: it answers another request", errReply)
+	}
+	return total, err
+}
+
+func (c *conn) takeReply() ([]byte, error) {
+	total, err := c.ownReply()
+	if err != nil {
+		return nil, err
+	}
+	return c.down.take(total)
+}
+
+// receive decodes the next reply into body, whose version must be set.
+func (c *conn) receive(body kmsg.Response) error {
+	frame, err := c.takeReply()
+	if err != nil {
+		return err
+	}
+	return parseReply(frame, body)
+}
+
+// reply answers the client's request.
+func (c *conn) reply(body kmsg.Response) error {
+	frame := encodeReply(body, c.request.correlationID)
+	c.g.metrics.sent.Add(float64(len(frame)))
+	_, err := c.client.Write(frame)
+	return err
+}
+
+// apiVersions lowers the broker's offer to what the gateway can decode.
+func (c *conn) apiVersions(context.Context) error {
+	frame, err := c.takeReply()
+	if err != nil {
+		return err
+	}
+	resp := kmsg.NewPtrApiVersionsResponse()
+	resp.Version = c.request.body.GetVersion()
+	// A broker refuses a version in the form of v0, which every client can read.
+	if len(frame) >= replyPrefix+2 && int16(binary.BigEndian.Uint16(frame[replyPrefix:])) == kerr.UnsupportedVersion.Code {
+		resp.Version = 0
+	}
+	if err := parseReply(frame, resp); err != nil {
+		return err
+	}
+	for i, api := range resp.ApiKeys {
+		if newest, read := newestVersion(kmsg.Key(api.ApiKey)); read {
+			resp.ApiKeys[i].MaxVersion = min(api.MaxVersion, newest)
+		}
+	}
+	return c.reply(resp)
+}

@@ -1,0 +1,163 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"iter"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// firstSight is how long a reply waits for the catalog's word on partitions
+// whose log starts the gateway has never seen.
+const firstSight = 100 * time.Millisecond
+
+// reader is a connection's progress on a partition that the broker last found
+// out of range. While there is one, fetches of the partition are merged.
+type reader struct {
+	// waited is when the archive last used up a full grace, unless it has served since.
+	waited time.Time
+	// The broker's watermarks, and when they were asked for.
+	highWatermark, lastStable int64
+	asked                     time.Time
+}
+
+// partitionsOf yields the partitions of a fetch, in order.
+func partitionsOf(req *kmsg.FetchRequest) iter.Seq2[partitionKey, *kmsg.FetchRequestTopicPartition] {
+	return func(yield func(partitionKey, *kmsg.FetchRequestTopicPartition) bool) {
+		for _, t := range req.Topics {
+			for i := range t.Partitions {
+				if !yield(partitionKey{topicKey{t.Topic, t.TopicID}, t.Partitions[i].Partition}, &t.Partitions[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// narrowed returns a copy of a fetch with the partitions that keep accepts, as
+// keep leaves them.
+func narrowed(req *kmsg.FetchRequest, keep func(partitionKey, *kmsg.FetchRequestTopicPartition) bool) *kmsg.FetchRequest {
+	narrow := *req
+	narrow.Topics = nil
+	for _, t := range req.Topics {
+		all := t.Partitions
+		t.Partitions = nil
+		for _, p := range all {
+			if keep(partitionKey{topicKey{t.Topic, t.TopicID}, p.Partition}, &p) {
+				t.Partitions = append(t.Partitions, p)
+			}
+		}
+		if len(t.Partitions) > 0 {
+			narrow.Topics = append(narrow.Topics, t)
+		}
+	}
+	return &narrow
+}
+
+// beginFetch opens the exchange for a Fetch of v0 to v18.
+func (c *conn) beginFetch(req *kmsg.FetchRequest) error {
+	if req.Version < 15 && req.ReplicaID >= 0 || req.Version >= 15 && req.ReplicaState.ID >= 0 {
+		return c.forward(func(context.Context) error { return c.stream(req.Version, func(topicKey, slot) {}) })
+	}
+	// In a session, a request leaves out the offsets that the gateway must see.
+	// One that continues a session names session 0, which the broker says it lacks.
+	if req.SessionID = 0; req.SessionEpoch <= 0 {
+		req.SessionEpoch, req.ForgottenTopics = -1, nil
+	}
+	var unknown []topicKey
+	for _, t := range req.Topics {
+		if key := (topicKey{t.Topic, t.TopicID}); !c.knows(key) {
+			unknown = append(unknown, key)
+		}
+	}
+	if len(unknown) == 0 {
+		return c.open(c.route(req))
+	}
+	question := describe(unknown)
+	return c.open(question, func(ctx context.Context) error {
+		if err := c.learn(question, unknown); err != nil {
+			return err
+		}
+		opening, then := c.route(req)
+		if err := c.send(opening); err != nil {
+			return err
+		}
+		return then(ctx)
+	})
+}
+
+// route guesses whether a fetch needs the archive. A wrong guess costs only time.
+func (c *conn) route(req *kmsg.FetchRequest) (kmsg.Request, exchange) {
+	for key, asked := range partitionsOf(req) {
+		if p, ok := c.partition(key); c.readers[key] != nil || ok && c.g.tiers.likelyTrimmed(p, asked.FetchOffset) {
+			m := newMerge(c, req)
+			return m.opening(), m.run
+		}
+	}
+	return req, func(ctx context.Context) error { return c.streamLocal(ctx, req) }
+}
+
+// stream passes the reply to the gateway's fetch on as the client's.
+func (c *conn) stream(version int16, visit func(topicKey, slot)) error {
+	total, err := c.ownReply()
+	if err != nil {
+		return err
+	}
+	// Filling the buffer first lets visit see a short reply whole before any of it is sent.
+	head, err := c.down.peek(min(total, bufferSize))
+	if err != nil {
+		return err
+	}
+	binary.BigEndian.PutUint32(head[sizeLen:], c.request.correlationID)
+	if err := walkFetch(c.down, total, version, visit); err != nil {
+		return err
+	}
+	if !c.down.dropping {
+		c.g.metrics.sent.Add(float64(total))
+	}
+	err = c.down.flush()
+	c.down.dropping = false
+	return err
+}
+
+// streamLocal passes a reply on with "earliest" for each log start. If a
+// partition turns out to be out of range, the fetch starts again as a merge;
+// or, once part of the reply has gone, the client is told to try again.
+func (c *conn) streamLocal(ctx context.Context, req *kmsg.FetchRequest) error {
+	writes, patience, again := c.down.writes, time.Now().Add(firstSight), false
+	err := c.stream(req.Version, func(t topicKey, s slot) {
+		key := partitionKey{t, s.index()}
+		switch {
+		case s.code() == kerr.OffsetOutOfRange.Code:
+			c.readers[key] = &reader{}
+			s.setCode(kerr.ReplicaNotAvailable.Code)
+			again = c.down.writes == writes
+			c.down.dropping = again
+		case req.Version >= fetchLogStart:
+			s.setLogStart(c.earliest(key, s.logStart(), patience))
+		}
+	})
+	if err != nil || !again {
+		return err
+	}
+	m := newMerge(c, req)
+	if err := c.send(m.opening()); err != nil {
+		return err
+	}
+	return m.run(ctx)
+}
+
+// earliest returns the log start to report for the broker's.
+func (c *conn) earliest(key partitionKey, start int64, patience time.Time) int64 {
+	if start <= 0 {
+		return start
+	}
+	p, ok := c.partition(key)
+	if !ok {
+		return unknownOffset
+	}
+	return c.g.tiers.earliest(located{p, start}, patience)
+}

@@ -1,0 +1,233 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+var errStoreDown = errors.New("the store is down")
+
+func TestEveryVersionCrossesFromTheArchiveIntoTheLog(t *testing.T) {
+	r := newRig(t)
+	for version := int16(fetchBatches); version <= 18; version++ {
+		c := r.dial()
+		for offset := int64(15); offset < 300; {
+			g := c.settled(r.request(version, at{"cold", 0, offset}))[0]
+			what := fmt.Sprintf("v%d at %d", version, offset)
+			equal(t, what+": the first batch", g.offsets.Start, offset/10*10)
+			equal(t, what+": the watermarks", span(g.LastStableOffset, g.HighWatermark), span(299, 300))
+			equal(t, what+": whether it passes the log start", offset < 200 && g.offsets.End > 200, false)
+			if version >= fetchLogStart {
+				equal(t, what+": the log start", g.LogStartOffset, 0)
+			}
+			offset = g.offsets.End
+		}
+	}
+	fetches, _ := r.broker.seen()
+	for _, f := range fetches {
+		equal(t, "the session epoch that the broker saw", f.SessionEpoch, -1)
+	}
+	equal(t, "the error of v3", r.dial().settled(r.request(3, at{"cold", 0, 0}))[0].ErrorCode, kerr.UnsupportedVersion.Code)
+}
+
+func TestOnlyTheBrokersLeaveOpensTheArchive(t *testing.T) {
+	r := newRig(t)
+	c := r.dial()
+	for _, version := range []int16{11, 18} {
+		r.broker.set("cold", fakeLog{id: coldID, start: 200, end: 300})
+		equal(t, "the first read", c.settled(r.request(version, at{"cold", 0, 0}))[0].offsets.Empty(), false)
+		for name, tt := range map[string]struct {
+			log    fakeLog
+			offset int64
+			want   int16
+		}{
+			"forbidden":         {fakeLog{id: coldID, start: 200, end: 300, forbidden: true}, 0, kerr.TopicAuthorizationFailed.Code},
+			"made again":        {fakeLog{id: metadata.ID{9}, start: 200, end: 300}, 0, offsetOutOfRange},
+			"above the log end": {fakeLog{id: coldID, start: 10, end: 20}, 50, offsetOutOfRange},
+			"in a gap":          {fakeLog{id: coldID, start: 250, end: 300}, 230, offsetOutOfRange},
+		} {
+			r.broker.set("cold", tt.log)
+			g := c.settled(r.request(version, at{"cold", 0, tt.offset}))[0]
+			equal(t, name+": the error", g.ErrorCode, tt.want)
+			equal(t, name+": the bytes", len(g.RecordBatches), 0)
+		}
+	}
+	replica := r.request(12, at{"cold", 0, 0})
+	replica.ReplicaID = 2
+	r.broker.set("cold", fakeLog{id: coldID, start: 200, end: 300})
+	equal(t, "a replica's error", c.fetch(replica)[0].ErrorCode, offsetOutOfRange)
+}
+
+func TestAStaleCatalogNeitherResetsNorRaisesTheLogStart(t *testing.T) {
+	r := newRig(t)
+	c := r.dial()
+	equal(t, "the log start", c.settled(r.request(18, at{"cold", 0, 290}))[0].LogStartOffset, 0)
+
+	r.catalog.gate.Lock()
+	r.archive(0, 220, 280, 3)
+	r.broker.set("cold", fakeLog{id: coldID, start: 280, end: 300})
+	local, trimmed := c.fetch(r.request(18, at{"cold", 0, 290}))[0], c.fetch(r.request(18, at{"cold", 0, 250}))[0]
+	unseen := c.fetch(r.request(18, at{"cold", 1, 290}))[0]
+	r.catalog.gate.Unlock()
+	equal(t, "the log start while stale", local.LogStartOffset, 0)
+	equal(t, "the log start of a partition not seen before", unseen.LogStartOffset, unknownOffset)
+	equal(t, "the error while stale", trimmed.ErrorCode, replicaNotAvailable)
+
+	equal(t, "the first offset once caught up", c.settled(r.request(18, at{"cold", 0, 250}))[0].offsets.Start, 250)
+	equal(t, "the log start above a real gap", c.settled(r.request(18, at{"cold", 1, 290}))[0].LogStartOffset, 280)
+}
+
+func TestAPartitionWithoutAHistory(t *testing.T) {
+	for name, tt := range map[string]struct {
+		store     storeState
+		confirmed bool
+		topic     string
+		want      int16
+	}{
+		"never tiered":                      {storeState{}, false, "hot", offsetOutOfRange},
+		"lost by the log":                   {storeState{listed: true}, true, "hot", replicaNotAvailable},
+		"store down, log whole":             {storeState{listErr: errStoreDown}, true, "hot", offsetOutOfRange},
+		"store down, log has never met it":  {storeState{listErr: errStoreDown}, false, "hot", replicaNotAvailable},
+		"store down, other partitions have": {storeState{listErr: errStoreDown}, true, "cold", replicaNotAvailable},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.store.set(tt.store)
+			r.broker.set("hot", fakeLog{id: hotID, start: 50, end: 100})
+			_, err := r.writer.RecordRoot(t.Context(), metadata.Root{ID: metadata.NewID(), Confirmed: tt.confirmed})
+			check(t, err)
+			check(t, r.catalog.Sync(t.Context()))
+			req := r.request(18, at{tt.topic, 7, 0})
+			if tt.want == offsetOutOfRange {
+				req.MaxWaitMillis = 30_000
+			}
+			equal(t, "the error", r.dial().fetch(req)[0].ErrorCode, tt.want)
+		})
+	}
+}
+
+func TestAStalledArchiveHoldsUpNoLocalPartition(t *testing.T) {
+	r := newRig(t)
+	c := r.dial()
+	for _, state := range []storeState{{hang: true}, {readErr: errStoreDown}, {readErr: archive.ErrKey}} {
+		r.store.set(state)
+		req := r.request(18, at{"cold", 0, 0}, at{"hot", 0, 0})
+		req.MaxWaitMillis = 10 * int32(testPatience.Milliseconds())
+		all := c.fetch(req)
+		equal(t, "the archived partition's error", all[0].ErrorCode, replicaNotAvailable)
+		equal(t, "the local partition's offsets", all[1].offsets, span(0, 100))
+	}
+
+	// With nothing to say, the broker waits, and does so without the stalled partition.
+	all := c.fetch(r.request(18, at{"cold", 0, 0}, at{"hot", 0, 100}))
+	equal(t, "the errors", []int16{all[0].ErrorCode, all[1].ErrorCode}, []int16{replicaNotAvailable, 0})
+	fetches, _ := r.broker.seen()
+	last := fetches[len(fetches)-1].Topics
+	equal(t, "whether the last fetch was of the local topic alone", len(last) == 1 && last[0].TopicID == hotID, true)
+
+	began := time.Now()
+	c.fetch(r.request(18, at{"cold", 0, 0}))
+	equal(t, "whether an error alone waited out the fetch", time.Since(began) >= 20*time.Millisecond, true)
+
+	r.store.set(storeState{})
+	equal(t, "whether the read resumed", c.settled(r.request(18, at{"cold", 0, 0}))[0].offsets.Contains(0), true)
+}
+
+func TestDamageIsAnError(t *testing.T) {
+	r := newRig(t)
+	for _, err := range []error{archive.ErrDamaged, archive.ErrMissing} {
+		r.store.set(storeState{readErr: err})
+		equal(t, "the error", r.dial().settled(r.request(12, at{"cold", 0, 0}))[0].ErrorCode, invalidRecord)
+	}
+}
+
+func TestTheBudgetIsSpentInRequestOrder(t *testing.T) {
+	r := newRig(t)
+	c, size := r.dial(), int32(len(makeBatch(0, 0)))
+	cold, hot := at{"cold", 0, 0}, at{"hot", 0, 0}
+	for _, tt := range []struct {
+		order    []at
+		maxBytes int32
+		want     []metadata.Range
+	}{
+		{[]at{cold, hot}, 1, []metadata.Range{span(0, 10), {}}},
+		{[]at{hot, cold}, 1, []metadata.Range{span(0, 10), {}}},
+		{[]at{cold, hot}, 3 * size, []metadata.Range{span(0, 30), {}}},
+		{[]at{hot, cold}, 12 * size, []metadata.Range{span(0, 100), span(0, 20)}},
+	} {
+		req := r.request(18, tt.order...)
+		req.MaxBytes = tt.maxBytes
+		all := c.settled(req)
+		equal(t, fmt.Sprint("the offsets of ", tt.order, " in ", tt.maxBytes), []metadata.Range{all[0].offsets, all[1].offsets}, tt.want)
+	}
+}
+
+func TestAMergedReplyListsATopicOnce(t *testing.T) {
+	r := newRig(t)
+	c, req := r.dial(), r.request(12, at{"cold", 0, 0}, at{"hot", 0, 0}, at{"cold", 1, 250})
+	c.settled(req)
+	topics := c.call(req).(*kmsg.FetchResponse).Topics
+	equal(t, "the topics and the first one's partitions", []int{len(topics), len(topics[0].Partitions)}, []int{2, 2})
+}
+
+func TestALateOutOfRangeInAStreamedReplyIsRetried(t *testing.T) {
+	r := newRig(t)
+	r.broker.set("hot", fakeLog{id: hotID, end: 100, valueSize: 9000})
+	c, req := r.dial(), r.request(18, at{"hot", 0, 0}, at{"cold", 0, 0}, at{"cold", 1, 290})
+	all := c.fetch(req)
+	equal(t, "the local offsets", []metadata.Range{all[0].offsets, all[2].offsets}, []metadata.Range{span(0, 100), span(290, 300)})
+	equal(t, "the first error", all[1].ErrorCode, replicaNotAvailable)
+	all = c.settled(req)
+	equal(t, "the local offsets", all[0].offsets, span(0, 100))
+	equal(t, "whether the archive was read", all[1].offsets.Contains(0), true)
+}
+
+func TestAbortsAreThoseOfTheBatchesSent(t *testing.T) {
+	r := newRig(t)
+	r.store.set(storeState{aborts: []metadata.Abort{
+		{ProducerID: 1, First: 0, Last: 19}, {ProducerID: 3, First: 39, Last: 45}, {ProducerID: 2, First: 5, Last: 20}, {ProducerID: 4, First: 40, Last: 41},
+	}})
+	c, req := r.dial(), r.request(18, at{"cold", 0, 20})
+	req.Topics[0].Partitions[0].PartitionMaxBytes = int32(2 * len(makeBatch(0, 0)))
+	equal(t, "the aborts for read_uncommitted", len(c.settled(req)[0].AbortedTransactions), 0)
+	req.IsolationLevel = readCommitted
+	equal(t, "the aborts", c.settled(req)[0].AbortedTransactions, []kmsg.FetchResponseTopicPartitionAbortedTransaction{
+		{ProducerID: 2, FirstOffset: 5}, {ProducerID: 3, FirstOffset: 39},
+	})
+}
+
+func TestHolesAreCrossed(t *testing.T) {
+	r := newRig(t)
+	c := r.dial()
+	for _, hole := range []metadata.Range{span(40, 160), span(40, 200)} {
+		r.store.set(storeState{hole: hole})
+		equal(t, "the first offset after a hole", c.settled(r.request(18, at{"cold", 0, 45}))[0].offsets.Start, hole.End)
+	}
+}
+
+func TestAClientThatDoesNotReadGivesWayToOthers(t *testing.T) {
+	r := newRig(t, func(g *Gateway) {
+		g.stall = 200 * time.Millisecond
+		g.archived = newBudget(replyArchiveBytes, g.archived.held)
+	})
+	r.store.set(storeState{valueSize: 100_000})
+	req := r.request(18, at{"cold", 0, 0})
+	req.Topics[0].Partitions[0].PartitionMaxBytes, req.MaxWaitMillis = replyArchiveBytes, 30_000
+	idle := r.dial()
+	for range 20 { // more than any socket buffers
+		idle.send(req)
+	}
+	c := r.dial()
+	eventually(t, "the idle client to be cut off", func() bool {
+		equal(t, "whether the other client was served", c.settled(req)[0].offsets.Contains(0), true)
+		return closedFor(r, "unread") > 0
+	})
+}

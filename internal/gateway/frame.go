@@ -1,0 +1,148 @@
+package gateway
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// A request starts with its size, API key, version and correlation ID; a reply
+// with its size and the same ID.
+const (
+	sizeLen       = 4
+	requestPrefix = 12
+	replyPrefix   = 8
+
+	// ownID is the correlation ID of every request whose reply the gateway
+	// reads. No request that passes through may have it, or a client could have
+	// some other reply taken for the broker's leave to read.
+	ownID uint32 = 0x80_74_69_65
+
+	// The limits on a request that is decoded: about 30,000 partitions.
+	maxDecodedBytes  = 1 << 20
+	maxDecodedTopics = 10_000
+)
+
+// newestVersion returns the newest version that the gateway understands of an
+// API that it reads. It reports false for the APIs that pass through.
+func newestVersion(key kmsg.Key) (int16, bool) {
+	switch key {
+	case kmsg.Fetch:
+		return 18, true
+	case kmsg.ListOffsets:
+		return 11, true
+	case kmsg.OffsetForLeaderEpoch:
+		return 4, true
+	case kmsg.ApiVersions:
+		return 5, true
+	default:
+		return 0, false
+	}
+}
+
+// frameSize reads the size at the start of a frame; it is negative if malformed.
+func frameSize(frame []byte) int { return int(int32(binary.BigEndian.Uint32(frame))) }
+
+// request is a client's request whose reply the gateway reads.
+type request struct {
+	body          kmsg.Request
+	correlationID uint32
+	clientID      *string
+	// frame is the request as the client sent it.
+	frame []byte
+}
+
+// parseRequest decodes a whole frame of an API that the gateway reads.
+func parseRequest(frame []byte) (*request, error) {
+	b := kbin.Reader{Src: frame}
+	b.Int32()
+	key, version := kmsg.Key(b.Int16()), b.Int16()
+	r := &request{frame: frame, correlationID: b.Uint32(), clientID: b.NullableString()}
+	newest, read := newestVersion(key)
+	if !b.Ok() || !read || version < 0 {
+		return nil, fmt.Errorf("%w: its header cannot be read", errMalformed)
+	}
+	r.body = key.Request()
+	r.body.SetVersion(version)
+	if key == kmsg.ApiVersions {
+		if version > newest {
+			// No broker knows this version, so it names those that it does know.
+			binary.BigEndian.PutUint16(frame[sizeLen+2:], math.MaxInt16)
+		}
+		return r, nil
+	}
+	if version > newest {
+		return nil, fmt.Errorf("%w: %s v%d is above v%d, the newest that the gateway offers", errMalformed, key.Name(), version, newest)
+	}
+	if r.body.IsFlexible() {
+		kmsg.SkipTags(&b)
+	}
+	if !b.Ok() || r.body.ReadFrom(b.Src) != nil {
+		return nil, fmt.Errorf("%w: it is not a %s v%d", errMalformed, key.Name(), version)
+	}
+	if n := countTopics(r.body); n > maxDecodedTopics {
+		return nil, fmt.Errorf("%w: this %s names %d topics, and the limit is %d", errOversized, key.Name(), n, maxDecodedTopics)
+	}
+	return r, nil
+}
+
+func countTopics(body kmsg.Request) int {
+	switch body := body.(type) {
+	case *kmsg.FetchRequest:
+		return len(body.Topics) + len(body.ForgottenTopics)
+	case *kmsg.ListOffsetsRequest:
+		return len(body.Topics)
+	case *kmsg.OffsetForLeaderEpochRequest:
+		return len(body.Topics)
+	}
+	return 0
+}
+
+// appendRequest frames a request of the gateway's under a client's ID, so that
+// the broker's quotas and logs put it down to that client.
+func appendRequest(dst []byte, body kmsg.Request, clientID *string) []byte {
+	dst = kbin.AppendInt32(dst, 0)
+	dst = kbin.AppendInt16(dst, body.Key())
+	dst = kbin.AppendInt16(dst, body.GetVersion())
+	dst = kbin.AppendUint32(dst, ownID)
+	dst = kbin.AppendNullableString(dst, clientID)
+	if body.IsFlexible() {
+		dst = append(dst, 0)
+	}
+	return sized(body.AppendTo(dst))
+}
+
+// hasHeaderTags reports whether a reply's header ends with tagged fields.
+func hasHeaderTags(body kmsg.Response) bool {
+	return body.IsFlexible() && body.Key() != kmsg.ApiVersions.Int16()
+}
+
+// parseReply decodes a whole frame into body, whose version must be set.
+func parseReply(frame []byte, body kmsg.Response) error {
+	b := kbin.Reader{Src: frame}
+	b.Span(replyPrefix)
+	if hasHeaderTags(body) {
+		kmsg.SkipTags(&b)
+	}
+	if !b.Ok() || body.ReadFrom(b.Src) != nil {
+		return fmt.Errorf("%w: it is not a %s v%d", errReply, kmsg.NameForKey(body.Key()), body.GetVersion())
+	}
+	return nil
+}
+
+func encodeReply(body kmsg.Response, correlationID uint32) []byte {
+	frame := kbin.AppendUint32(make([]byte, sizeLen, 256), correlationID)
+	if hasHeaderTags(body) {
+		frame = append(frame, 0)
+	}
+	return sized(body.AppendTo(frame))
+}
+
+// sized fills in the size of a frame.
+func sized(frame []byte) []byte {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-sizeLen))
+	return frame
+}

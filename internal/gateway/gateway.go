@@ -1,0 +1,161 @@
+// Package gateway is a Kafka listener in front of one broker. It passes every
+// request through on the client's own upstream connection, and answers for the
+// offsets that the broker no longer has from the archive.
+//
+// The gateway has no credentials. Whatever it needs to know, it asks on the
+// client's connection, and it serves archived batches only in place of the
+// broker's OFFSET_OUT_OF_RANGE, which the broker gives only to who may read.
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// Catalog is what the gateway needs of a [metadata.Catalog].
+type Catalog interface {
+	View(p metadata.Partition) (*metadata.View, error)
+	Refresh(ctx context.Context, p metadata.Partition) (*metadata.View, error)
+	Root(ctx context.Context) (metadata.Root, error)
+	Partitions() []metadata.Partition
+}
+
+// Archive is what the gateway needs of an [archive.Archive].
+type Archive interface {
+	Read(ctx context.Context, p metadata.Partition, layout *metadata.Layout, offset int64) (archive.Chunk, error)
+	OffsetForTime(ctx context.Context, p metadata.Partition, layout *metadata.Layout, r metadata.Range, timestamp int64) (archive.Found, bool, error)
+	LargestTimestamp(ctx context.Context, p metadata.Partition, layout *metadata.Layout, r metadata.Range) (archive.Found, bool, error)
+	List(ctx context.Context, p metadata.Partition) (archive.Listing, error)
+}
+
+// Options configure a [Gateway]. All but the two TLS settings are required.
+type Options struct {
+	// Listen is where clients connect, and Upstream the broker's listener.
+	Listen, Upstream string
+	// TLS is toward clients and UpstreamTLS toward the broker; nil is plaintext.
+	TLS, UpstreamTLS *tls.Config
+
+	MaxConnections  int
+	MaxRequestBytes int64
+	// Drain is how long requests in flight may take to finish at shutdown.
+	Drain time.Duration
+
+	Catalog  Catalog
+	Archive  Archive
+	Log      *zap.Logger
+	Registry prometheus.Registerer
+}
+
+// What all connections together may hold, apart from their own buffers.
+const (
+	requestMemory = 16 << 20 // requests being decoded that exceed a buffer
+	localMemory   = 24 << 20 // local batches waiting to be sent with archived ones
+	archiveMemory = 32 << 20 // archived batches being read or sent
+)
+
+// Gateway serves Kafka clients. Make one with [New].
+type Gateway struct {
+	opts    Options
+	log     *zap.Logger
+	metrics *metrics
+	door    *door
+	tiers   *tiers
+
+	requests, local, archived *budget
+	// decoding lets one large request at a time swell into structs.
+	decoding sync.Mutex
+
+	// stall is how long a peer may pause in the middle of a frame.
+	stall time.Duration
+	// lookup is how long a request for offsets waits for the catalog or the store.
+	lookup time.Duration
+}
+
+// New returns a gateway that is not yet listening.
+func New(opts Options) *Gateway {
+	// Clients retry many times a second, and each try may have the same thing to say.
+	log := opts.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 3, 0)
+	}))
+	m := newMetrics(opts.Registry)
+	return &Gateway{
+		opts: opts, log: log, metrics: m,
+		door:     &door{address: opts.Listen, upstream: opts.Upstream, log: log, open: m.listening},
+		tiers:    newTiers(opts.Catalog, opts.Archive, log),
+		requests: newBudget(requestMemory, m.held.WithLabelValues("requests")),
+		local:    newBudget(localMemory, m.held.WithLabelValues("local")),
+		archived: newBudget(archiveMemory, m.held.WithLabelValues("archive")),
+		stall:    10 * time.Second,
+		lookup:   5 * time.Second,
+	}
+}
+
+// Serve listens whenever the broker does, until ctx ends. It then lets requests
+// in flight finish and returns nil. It fails only if it cannot bind its address.
+func (g *Gateway) Serve(ctx context.Context) error {
+	if err := g.door.try(ctx); err != nil {
+		return err
+	}
+	draining, drain := context.WithCancel(ctx)
+	alive, kill := context.WithCancel(context.WithoutCancel(ctx))
+	defer kill()
+	var background, conns sync.WaitGroup
+	background.Go(func() { g.tiers.run(alive) })
+
+	slots := make(chan struct{}, g.opts.MaxConnections)
+	err := g.door.serve(ctx, func(client net.Conn) {
+		select {
+		case slots <- struct{}{}:
+			conns.Go(func() {
+				defer func() { <-slots }()
+				g.serveConn(alive, draining, client)
+			})
+		default:
+			g.closed(client, errTooMany)
+			_ = client.Close()
+		}
+	})
+
+	drain()
+	defer time.AfterFunc(g.opts.Drain, kill).Stop()
+	conns.Wait()
+	kill()
+	background.Wait()
+	return err
+}
+
+// fault is a reason for the gateway itself to end a connection.
+type fault struct{ label, text string }
+
+func (f *fault) Error() string { return f.text }
+
+var (
+	errTooMany   = &fault{"limit", "there are too many connections; raise gateway.max.connections"}
+	errOversized = &fault{"oversized", "the request is too large"}
+	errMalformed = &fault{"malformed", "the request is malformed"}
+	errStalled   = &fault{"stalled", "the peer stopped in the middle of a frame"}
+	errUnread    = &fault{"unread", "the client left a reply unread while others waited for its memory"}
+	errHandshake = &fault{"tls", "the TLS handshake with the client failed"}
+	errUpstream  = &fault{"upstream", "the broker cannot be reached; check gateway.upstream and gateway.upstream.ssl.*"}
+	errReply     = &fault{"reply", "the broker's reply cannot be read"}
+	errPanic     = &fault{"panic", "the gateway has a bug"}
+)
+
+// closed reports why a connection ended, unless one of its ends chose that.
+func (g *Gateway) closed(client net.Conn, err error) {
+	if f, ok := errors.AsType[*fault](err); ok {
+		g.metrics.closed.WithLabelValues(f.label).Inc()
+		g.log.Warn("closed a client's connection: "+f.label, zap.Stringer("client", client.RemoteAddr()), zap.Error(err))
+	}
+}

@@ -1,0 +1,222 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const (
+	// mergedLocalBytes limits the local batches in a reply that is held in memory.
+	mergedLocalBytes = 4 << 20
+	// watermarkLifetime is how long watermarks are reported without asking again.
+	watermarkLifetime = time.Second
+	// longestWait limits the gateway's own wait, whatever a fetch allows.
+	longestWait = 30 * time.Second
+)
+
+// merge answers a fetch that may need both the broker and the archive.
+type merge struct {
+	c   *conn
+	req *kmsg.FetchRequest
+	// deadline is when the client's wait is over.
+	deadline time.Time
+
+	// local is the broker's reply, and parts its partitions.
+	local *kmsg.FetchResponse
+	parts map[partitionKey]*kmsg.FetchResponseTopicPartition
+	// reads are the partitions that the broker found out of range, in request order.
+	reads    []*read
+	releases []func()
+}
+
+func newMerge(c *conn, req *kmsg.FetchRequest) *merge {
+	wait := min(time.Duration(req.MaxWaitMillis)*time.Millisecond, longestWait)
+	return &merge{c: c, req: req, deadline: time.Now().Add(wait)}
+}
+
+// opening returns the fetch whose reply run expects.
+func (m *merge) opening() *kmsg.FetchRequest {
+	opening := *m.req
+	opening.MaxBytes = min(opening.MaxBytes, mergedLocalBytes)
+	return &opening
+}
+
+func (m *merge) run(ctx context.Context) error {
+	defer m.release()
+	if err := m.gather(ctx); err != nil {
+		return err
+	}
+	if m.skipHoles() {
+		m.release()
+		if err := m.c.send(m.opening()); err != nil {
+			return err
+		}
+		if err := m.gather(ctx); err != nil {
+			return err
+		}
+	}
+	if len(m.reads) > 0 && !m.hasNews() {
+		if err := m.wait(ctx); err != nil {
+			return err
+		}
+	}
+	return m.respond()
+}
+
+func (m *merge) release() {
+	for _, release := range m.releases {
+		release()
+	}
+	m.releases = nil
+}
+
+// receive holds the broker's reply in memory.
+func (m *merge) receive(ctx context.Context) error {
+	total, err := m.c.ownReply()
+	if err != nil {
+		return err
+	}
+	if total > bufferSize {
+		release, err := m.c.g.local.take(ctx, total)
+		if err != nil {
+			return err
+		}
+		m.releases = append(m.releases, release)
+	}
+	m.local = &kmsg.FetchResponse{Version: m.req.Version}
+	if err := m.c.receive(m.local); err != nil {
+		return err
+	}
+	m.parts = map[partitionKey]*kmsg.FetchResponseTopicPartition{}
+	for _, t := range m.local.Topics {
+		for i, p := range t.Partitions {
+			m.parts[partitionKey{topicKey{t.Topic, t.TopicID}, p.Partition}] = &t.Partitions[i]
+		}
+	}
+	return nil
+}
+
+// gather takes the broker's reply, and reads the archive for what it lacks.
+func (m *merge) gather(ctx context.Context) error {
+	if err := m.receive(ctx); err != nil {
+		return err
+	}
+	m.reads = nil
+	var keys []partitionKey
+	for key, asked := range partitionsOf(m.req) {
+		switch part := m.parts[key]; {
+		case part == nil:
+		case part.ErrorCode != kerr.OffsetOutOfRange.Code:
+			delete(m.c.readers, key)
+		default:
+			if m.c.readers[key] == nil {
+				m.c.readers[key] = &reader{}
+			}
+			m.reads, keys = append(m.reads, &read{key: key, asked: asked, reader: m.c.readers[key]}), append(keys, key)
+			delete(m.parts, key)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	found, err := m.c.locate(keys)
+	if err != nil {
+		return err
+	}
+	for _, r := range m.reads {
+		r.place(found, m.req.Version)
+	}
+	if err := m.askWatermarks(); err != nil {
+		return err
+	}
+	m.readArchive(ctx)
+	return nil
+}
+
+// askWatermarks renews the watermarks that are too old, since the broker gives
+// none with an error. One empty fetch near the log's end has them all.
+func (m *merge) askWatermarks() error {
+	offsets := map[partitionKey]int64{}
+	for _, r := range m.reads {
+		if r.outcome == pending && time.Since(r.reader.asked) > watermarkLifetime {
+			offsets[r.key] = max(r.reader.highWatermark, r.at.start)
+			*r.reader = reader{waited: r.reader.waited}
+		}
+	}
+	if len(offsets) == 0 {
+		return nil
+	}
+	req := narrowed(m.req, func(key partitionKey, p *kmsg.FetchRequestTopicPartition) (stale bool) {
+		p.FetchOffset, stale = offsets[key]
+		p.PartitionMaxBytes, p.LastFetchedEpoch = 0, -1
+		return stale
+	})
+	req.MaxWaitMillis, req.MinBytes, req.MaxBytes, req.Rack = 0, 0, 0, ""
+	if err := m.c.send(req); err != nil {
+		return err
+	}
+	m.c.down.dropping = true
+	return m.c.stream(req.Version, func(t topicKey, s slot) {
+		if r := m.c.readers[partitionKey{t, s.index()}]; r != nil && s.code() == 0 {
+			r.highWatermark, r.lastStable, r.asked = s.highWatermark(), s.lastStable(), time.Now()
+		}
+	})
+}
+
+// skipHoles moves to the log start each offset from which the archive has no
+// batch left, as in a once-compacted log. The broker would do the same.
+func (m *merge) skipHoles() bool {
+	moved := false
+	for _, r := range m.reads {
+		if r.outcome == hole {
+			r.asked.FetchOffset, moved = r.at.start, true
+		}
+	}
+	return moved
+}
+
+// hasNews reports whether the client should have its reply at once.
+func (m *merge) hasNews() bool {
+	for _, r := range m.reads {
+		if r.outcome == served || r.outcome == outOfRange {
+			return true
+		}
+	}
+	return m.hasLocalNews()
+}
+
+func (m *merge) hasLocalNews() bool {
+	for _, p := range m.parts {
+		if len(p.RecordBatches) > 0 || p.ErrorCode != 0 || p.PreferredReadReplica >= 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// wait spends the rest of the client's wait, since clients spin on a quick
+// error. The broker does the waiting if the fetch has local partitions.
+func (m *merge) wait(ctx context.Context) error {
+	m.release()
+	rest := narrowed(m.opening(), func(key partitionKey, _ *kmsg.FetchRequestTopicPartition) bool { return m.parts[key] != nil })
+	if len(rest.Topics) == 0 {
+		sleep(ctx, time.Until(m.deadline))
+		return nil
+	}
+	rest.MaxWaitMillis = int32(max(time.Until(m.deadline).Milliseconds(), 0))
+	if err := m.c.send(rest); err != nil {
+		return err
+	}
+	if err := m.receive(ctx); err != nil {
+		return err
+	}
+	for key, p := range m.parts {
+		if p.ErrorCode == kerr.OffsetOutOfRange.Code {
+			p.ErrorCode, m.c.readers[key] = kerr.ReplicaNotAvailable.Code, &reader{}
+		}
+	}
+	return nil
+}
