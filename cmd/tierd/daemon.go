@@ -55,7 +55,7 @@ type daemon struct {
 
 func (d *daemon) open(ctx context.Context) error {
 	d.registry = prometheus.NewRegistry()
-	for _, open := range []func(context.Context) error{d.openKeys, d.openStore, d.openLog, d.openUploader, d.openAdmin} {
+	for _, open := range []func(context.Context) error{d.openKeys, d.openStore, d.openLog, d.openUploader, d.openGateway, d.openAdmin} {
 		if err := open(ctx); err != nil {
 			return err
 		}
