@@ -148,7 +148,7 @@ func writeSummary(out *strings.Builder, s *admin.Status) {
 		line("WARNING", "%s: %s", w.Kind, w.Message)
 	}
 	for _, w := range s.PartitionWarnings[:min(len(s.PartitionWarnings), statusLines)] {
-		line("WARNING", "%s-%d: %s: %s", w.Topic, w.Partition, w.Kind, w.Message)
+		line("WARNING", "%s: %s", w.Kind, w.Message)
 	}
 	if more := b.PartitionWarnings - statusLines; more > 0 {
 		line("WARNING", "and %d more, which --json lists with their partitions", more)
@@ -214,8 +214,12 @@ func remoteTrouble(p admin.RemotePartition) string {
 	return cmp.Or(p.Error, strings.Join(parts, ", "), "-")
 }
 
+// statusRange leaves the end open where it is not known, as on a follower.
 func statusRange(first, last int64) string {
-	if first < 0 || last < first {
+	switch {
+	case first >= 0 && last < 0:
+		return fmt.Sprintf("%d..", first)
+	case first < 0 || last < first:
 		return "-"
 	}
 	return fmt.Sprintf("%d..%d", first, last)

@@ -181,8 +181,8 @@ func explainPartition(p *uploader.PartitionStatus, status *uploader.Status, trim
 	switch {
 	case p.NotTiered != "":
 		return "not tiered: " + p.NotTiered
-	case status.WaitingFor != "" || p.WaitingFor != "":
-		return "waiting for " + cmp.Or(status.WaitingFor, p.WaitingFor)
+	case p.WaitingFor != "":
+		return "waiting for " + p.WaitingFor
 	case !p.Leader:
 		return "followers, which shrink when their leader's sidecar trims; if they are large, run `tierd status` there"
 	case status.DryRun:

@@ -87,20 +87,33 @@ func (s *Server) getSegments(ctx context.Context, q *segmentsQuery) (*reply[Segm
 	if slices.ContainsFunc(items, func(s stated) bool { return s.Key != metadata.ID{} }) {
 		keys = s.keyIDs(ctx)
 	}
-	body := SegmentPage{make([]Segment, len(items)), next}
-	validEnd := validEnds(view.Current())
+	return &reply[SegmentPage]{SegmentPage{describe(p, items, view.Current(), keys), next}}, nil
+}
+
+// Finished describes the segments of a partition's archive. Keys names the
+// keyring keys that wrap each archive key, the one to show first.
+func Finished(p metadata.Partition, state metadata.State, keys map[metadata.ID][]string) []Segment {
+	items := make([]stated, len(state.Segments))
+	for i, segment := range state.Segments {
+		items[i] = stated{segment, metadata.CopyFinished}
+	}
+	return describe(p, items, state.Layout(state.History()), keys)
+}
+
+func describe(p metadata.Partition, items []stated, layout *metadata.Layout, keys map[metadata.ID][]string) []Segment {
+	rows, validEnd := make([]Segment, len(items)), validEnds(layout)
 	for i, item := range items {
-		body.Segments[i] = Segment{
+		rows[i] = Segment{
 			Partition: p, SegmentID: item.ID, State: item.state.String(), LeaderEpoch: item.LeaderEpoch,
 			StartOffset: item.Offsets.Start, EndOffset: item.Offsets.Last(), ValidEndOffset: max(validEnd[item.ID], item.Offsets.Start) - 1,
 			SizeBytes: item.Size, StoredBytes: item.Stored, MaxTimestamp: item.MaxTimestamp,
 			Encrypted: item.Key != metadata.ID{},
 		}
 		if ids := keys[item.Key]; len(ids) > 0 {
-			body.Segments[i].KeyID = ids[0]
+			rows[i].KeyID = ids[0]
 		}
 	}
-	return &reply[SegmentPage]{body}, nil
+	return rows
 }
 
 // resolve finds the one partition that a query means.

@@ -102,14 +102,17 @@ function showStatus(s) {
 
 function offsets(p) {
   const remote = p.remote_start_offset >= 0 && [p.remote_start_offset, p.remote_end_offset + 1];
-  const local = p.local_start_offset >= 0 && p.local_end_offset >= p.local_start_offset && [p.local_start_offset, p.local_end_offset + 1];
+  // Only the leader knows where the log ends.
+  const localEnd = p.leader ? p.local_end_offset : Math.max(p.local_start_offset, p.remote_end_offset);
+  const local = p.local_start_offset >= 0 && localEnd >= p.local_start_offset && [p.local_start_offset, localEnd + 1];
   const spans = [];
   if (remote) spans.push(["remote", ...remote]);
   if (local) spans.push(["local", ...local]);
   if (remote && local) spans.push(["both", Math.max(remote[0], local[0]), Math.min(remote[1], local[1])]);
   const ends = [...(remote || []), ...(local || [])];
   const label = (where, r) => el("span", "", r ? `${where} ${range(r[0], r[1] - 1)}` : `${where} empty`);
-  return [bar(Math.min(...ends), Math.max(...ends), spans), el("small", "ends", label("archive", remote), label("broker", local))];
+  const onBroker = local && !p.leader ? el("span", "", `broker from ${count(local[0])}`) : label("broker", local);
+  return [bar(Math.min(...ends), Math.max(...ends), spans), el("small", "ends", label("archive", remote), onBroker)];
 }
 
 function stateOf(p) {

@@ -1,0 +1,128 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/tierd-io/tierd/internal/broker"
+	"github.com/tierd-io/tierd/internal/kafkaopts"
+	"github.com/tierd-io/tierd/metadata"
+	"github.com/tierd-io/tierd/metadata/kafkalog"
+)
+
+const connectTimeout = 20 * time.Second
+
+func (c *checker) checkBroker(ctx context.Context) {
+	opts, err := kafkaopts.Options(c.cfg, c.log)
+	var client *kgo.Client
+	if err == nil {
+		client, err = kgo.NewClient(append(slices.Clip(opts), kgo.RequestRetries(1), kgo.DisableClientMetrics())...)
+	}
+	if err != nil {
+		c.say(Fail, "%v", err)
+		return
+	}
+	c.closers = append(c.closers, client.Close)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	cluster, err := describeTopics(ctx, client)
+	if err != nil {
+		k := c.cfg.Kafka
+		hint := "check that the broker runs, and that security.protocol and ssl.* suit that listener"
+		if errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, kerr.UnsupportedSaslMechanism) {
+			hint = "check sasl.mechanism and the login in sasl.jaas.config"
+		}
+		c.say(Fail, "%s over %s: %v; %s", strings.Join(k.BootstrapServers, ","), k.SecurityProtocol, err, hint)
+		return
+	}
+	if c.identity == nil {
+		c.say(Skip, "the cluster answers, but no log directory says which broker is this one")
+	} else if version, err := c.identify(ctx, client, opts, cluster); err != nil {
+		c.say(Fail, "%v", err)
+		return
+	} else {
+		c.say(OK, "broker %d of cluster %s (%s) speaks Kafka %s", c.identity.NodeID, c.identity.ClusterID,
+			english.Plural(len(cluster.Brokers), "live broker", ""), version)
+	}
+	c.kafka, c.kafkaOpts = client, opts
+}
+
+// identify makes sure that the log directories' broker is in the cluster, and new enough.
+func (c *checker) identify(ctx context.Context, client *kgo.Client, opts []kgo.Opt, cluster *kmsg.MetadataResponse) (version string, err error) {
+	node := c.identity.NodeID
+	if id := cluster.ClusterID; id != nil && c.identity.ClusterID != "" && *id != c.identity.ClusterID {
+		return "", fmt.Errorf("bootstrap.servers leads to cluster %s, but log.dirs belong to cluster %s; correct one of them", *id, c.identity.ClusterID)
+	}
+	if !slices.ContainsFunc(cluster.Brokers, func(b kmsg.MetadataResponseBroker) bool { return b.NodeID == node }) {
+		return "", fmt.Errorf("log.dirs belong to broker %d, which is down or lacks the listener that bootstrap.servers names", node)
+	}
+	asker, err := broker.New(opts)
+	if err != nil {
+		return "", err
+	}
+	defer asker.Close()
+	if c.identity.ClusterID, err = asker.Identify(ctx, node); err != nil {
+		return "", err
+	}
+	req := kmsg.NewPtrApiVersionsRequest()
+	req.ClientSoftwareName, req.ClientSoftwareVersion = "tierd", "1"
+	versions, err := req.RequestWith(ctx, client.Broker(int(node)))
+	if err != nil {
+		return "", err
+	}
+	return kversion.FromApiVersionsResponse(versions).VersionGuess(), nil
+}
+
+// describeTopics asks for the brokers, and for what tierd may do to each named topic. It creates none.
+func describeTopics(ctx context.Context, client *kgo.Client, names ...string) (*kmsg.MetadataResponse, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.IncludeTopicAuthorizedOperations = true
+	req.Topics = make([]kmsg.MetadataRequestTopic, len(names)) // nil would mean all
+	for i := range names {
+		req.Topics[i].Topic = &names[i]
+	}
+	return req.RequestWith(ctx, client)
+}
+
+func (c *checker) checkMetadata(ctx context.Context) {
+	if c.kafka == nil || c.metadataDenied {
+		c.say(Skip, "needs the broker and the permissions")
+		return
+	}
+	topic := c.cfg.Metadata.Topic
+	log, err := kafkalog.New(c.kafkaOpts, kafkalog.Config{Topic: topic, ReadOnly: true})
+	if err != nil {
+		c.say(Fail, "%v", err)
+		return
+	}
+	c.closers = append(c.closers, log.Close)
+	catalog := metadata.NewCatalog(log)
+	c.metaLog = log
+	if err = catalog.Sync(ctx); err == nil {
+		c.root, err = catalog.Root(ctx)
+	}
+	switch {
+	case errors.Is(err, kafkalog.ErrMissing):
+		c.metaLog = new(metadata.MemoryLog)
+		c.say(OK, "%s does not exist yet; the first run creates it", topic)
+	case err != nil:
+		c.say(Fail, "%v", err)
+		return
+	default:
+		c.say(OK, "%s was read to its end, and describes %s", topic, english.Plural(len(catalog.Partitions()), "partition", ""))
+	}
+	c.catalog = catalog
+	for _, warning := range log.Warnings(ctx) {
+		c.say(Warn, "%s", warning)
+	}
+}

@@ -1,0 +1,143 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/xhit/go-str2duration/v2"
+	"go.uber.org/zap"
+
+	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/metadata"
+	"github.com/tierd-io/tierd/uploader"
+)
+
+func (c *checker) checkDryRun(ctx context.Context) {
+	if c.failed {
+		c.say(Skip, "needs the faults above mended")
+		return
+	}
+	partitions, err := c.scan(ctx)
+	if err != nil {
+		c.say(Fail, "%v", err)
+		return
+	}
+	c.forecast, c.scanned = partitions, true
+	for _, finding := range summarize(partitions) {
+		c.add(finding)
+	}
+}
+
+func (c *checker) scan(ctx context.Context) ([]uploader.PartitionStatus, error) {
+	cfg := c.daemon
+	cfg.DryRun, cfg.Kafka, cfg.Store, cfg.Catalog = true, c.kafkaOpts, c.store, metadata.NewCatalog(c.metaLog)
+	cfg.Keyring = func() *crypto.Keyring { return c.keyring }
+	cfg.Logger = zap.NewNop() // The findings say the same.
+	u, err := uploader.New(cfg)
+	if err != nil {
+		return nil, err
+	}
+	defer u.Close()
+	err = u.Scan(ctx)
+	return u.Partitions(), err
+}
+
+// trimmedTopics are those that tierd trims now, or will once they have grown or this broker leads them.
+func (c *checker) trimmedTopics() []string {
+	topics := map[string]bool{}
+	for _, p := range c.forecast {
+		if p.NotTiered == "" && !p.Deleted && localLimit(&p) != "" {
+			topics[p.Topic] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(topics))
+}
+
+// localLimit describes a partition's local retention, or is empty if it has none.
+func localLimit(p *uploader.PartitionStatus) string {
+	var limits []string
+	if l := p.LocalRetentionMs; l.Value >= 0 {
+		limits = append(limits, fmt.Sprintf("%s (%s)", span(l.Value), l.Origin))
+	}
+	if l := p.LocalRetentionBytes; l.Value >= 0 {
+		limits = append(limits, fmt.Sprintf("%s a partition (%s)", size(l.Value), l.Origin))
+	}
+	return strings.Join(limits, " and ")
+}
+
+func span(millis int64) string {
+	if d := time.Duration(millis) * time.Millisecond; d.Milliseconds() == millis {
+		return str2duration.String(d)
+	}
+	return fmt.Sprintf("%d ms", millis)
+}
+
+// topicForecast sums the partitions of a topic that this broker leads.
+type topicForecast struct {
+	name, limit          string
+	copyBytes, trimBytes int64
+	trimmed, expired     int
+}
+
+// summarize names every topic that would lose local data, the largest loss first.
+func summarize(partitions []uploader.PartitionStatus) []Finding {
+	byName := map[string]*topicForecast{}
+	var notes []string
+	for _, p := range partitions {
+		for _, w := range p.Warnings {
+			notes = append(notes, w.Message)
+		}
+		if p.WaitingFor != "" {
+			notes = append(notes, fmt.Sprintf("%s would wait for %s", p.Partition, p.WaitingFor))
+		}
+		if p.Forecast == nil {
+			continue
+		}
+		t := cmp.Or(byName[p.Topic], &topicForecast{name: p.Topic, limit: localLimit(&p)})
+		byName[p.Topic] = t
+		t.copyBytes += p.Forecast.CopyBytes
+		t.trimBytes += p.Forecast.TrimBytes
+		if p.Forecast.TrimBefore > 0 {
+			t.trimmed++
+		}
+		if p.Forecast.ExpireBefore > 0 {
+			t.expired++
+		}
+	}
+	findings := []Finding{forecastFinding(slices.SortedFunc(maps.Values(byName), func(a, b *topicForecast) int {
+		return cmp.Or(cmp.Compare(b.trimBytes, a.trimBytes), cmp.Compare(a.name, b.name))
+	}))}
+	if len(notes) > 0 {
+		const shown = 10
+		findings = append(findings, Finding{
+			Level: Warn, Message: fmt.Sprintf("it met %s; `tierd run --dry-run` shows all", english.Plural(len(notes), "hindrance", "")),
+			Details: notes[:min(len(notes), shown)],
+		})
+	}
+	return findings
+}
+
+func forecastFinding(topics []*topicForecast) Finding {
+	if len(topics) == 0 {
+		return Finding{Level: Warn, Message: "this broker leads no tiered partition; set local.retention.ms or local.retention.bytes on a topic, or topics.include here"}
+	}
+	f := Finding{Level: OK}
+	var copyBytes, trimBytes int64
+	for _, t := range topics {
+		copyBytes, trimBytes = copyBytes+t.copyBytes, trimBytes+t.trimBytes
+		if t.trimmed > 0 {
+			f.Details = append(f.Details, fmt.Sprintf("%s: trim %s from %s, to keep %s", t.name, size(t.trimBytes), english.Plural(t.trimmed, "partition", ""), t.limit))
+		}
+		if t.expired > 0 {
+			f.Details = append(f.Details, fmt.Sprintf("%s: expire archived data of %s", t.name, english.Plural(t.expired, "partition", "")))
+		}
+	}
+	f.Message = fmt.Sprintf("of the %s led here, a run now would copy %s and trim %s", english.Plural(len(topics), "tiered topic", ""), size(copyBytes), size(trimBytes))
+	return f
+}
