@@ -39,10 +39,7 @@ func (s Segment) Open(r metadata.Range) (io.ReadCloser, error) {
 		w.close()
 		return nil, in.err
 	}
-	// Reading ahead in a preallocated file would load pages that the broker is about to write.
-	if w.log.pages != nil && !s.active() {
-		w.log.pages.readAhead()
-	}
+	w.readAhead()
 	return in, nil
 }
 

@@ -37,6 +37,9 @@ func TestPageCacheIsLeftAsFound(t *testing.T) {
 	must(io.Copy(io.Discard, in))
 	in.Close()
 	equal(t, "cached after a read", count(0, k.size), hotSize)
+	_, stable, err := ScanTransactions([]Segment{s}, span(0, s.Next))
+	equal(t, "stable offset", must(stable, err), s.Next)
+	equal(t, "cached after a scan", count(0, k.size), hotSize)
 	equal(t, "still cached", count(hotStart, hotSize), hotSize)
 
 	k.uncached = true

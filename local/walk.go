@@ -20,6 +20,8 @@ const (
 	smallBatch = 4 << 10
 	// crcStart is the first byte of a batch that its CRC covers.
 	crcStart = 21
+	// longWalk is the number of steps after which reading ahead pays.
+	longWalk = 128
 )
 
 // place is a border between two batches.
@@ -29,6 +31,8 @@ type place struct {
 	next int64
 	// behind is the size of the batch that ends at pos, if it was seen.
 	behind int
+	// steps counts the batches since the last jump.
+	steps int
 }
 
 // walker steps through the batch headers of a .log file. No CRC covers a
@@ -39,6 +43,8 @@ type walker struct {
 	segment Segment
 	log     *file
 	offsets *index // opened on first use
+	// streaming is set once a long read has been prepared for.
+	streaming bool
 
 	window    []byte
 	windowPos int64
@@ -93,8 +99,26 @@ func (w *walker) step() (batch.Header, error) {
 	if err := w.judge(h); err != nil {
 		return h, err
 	}
-	w.place = place{w.pos + int64(h.Size()), h.LastOffset() + 1, h.Size()}
+	w.place = place{w.pos + int64(h.Size()), h.LastOffset() + 1, h.Size(), w.steps + 1}
+	if w.steps == longWalk {
+		w.readAhead()
+	}
 	return h, nil
+}
+
+// readAhead prepares for a long read, except in a preallocated file: there it
+// would load, and then drop, pages that the broker is about to write.
+func (w *walker) readAhead() {
+	if w.log.pages == nil || w.streaming {
+		return
+	}
+	w.streaming = true
+	if w.segment.active() {
+		if tail, err := w.log.slice(max(w.log.size-batch.HeaderSize, 0), batch.HeaderSize); err != nil || allZero(tail) {
+			return
+		}
+	}
+	w.log.pages.readAhead()
 }
 
 func (w *walker) judge(h batch.Header) error {

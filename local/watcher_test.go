@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -70,4 +71,30 @@ func TestRefusedWatchesWarnOnce(t *testing.T) {
 		w.Watch([]string{file + "/a", file + "/b"})
 	}
 	equal(t, "warnings", logs.Len(), 1)
+}
+
+// BenchmarkAppend compares appends to a watched partition with those to an unwatched one.
+func BenchmarkAppend(b *testing.B) {
+	for name, watched := range map[string]int{"unwatched": 0, "watched": 1} {
+		b.Run(name, func(b *testing.B) {
+			dir := b.TempDir()
+			w := must(NewWatcher(zap.NewNop()))
+			defer w.Close()
+			w.Watch([]string{dir}[:watched])
+			f := must(os.Create(filepath.Join(dir, firstLog)))
+			defer f.Close()
+			cpu := func() int64 {
+				var usage syscall.Rusage
+				_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+				return usage.Utime.Nano() + usage.Stime.Nano()
+			}
+			start, tick := cpu(), time.Tick(10*time.Millisecond)
+			for i := 0; b.Loop(); i++ {
+				if must(f.WriteString("record")); i%100 == 0 { // 10,000 a second
+					<-tick
+				}
+			}
+			b.ReportMetric(float64(cpu()-start)/float64(b.N), "cpu-ns/op")
+		})
+	}
 }
