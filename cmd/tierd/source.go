@@ -33,15 +33,23 @@ type storeAccess struct {
 	keys   *crypto.Keyring // nil without keyring.file
 }
 
-func (a *app) accessStore(ctx context.Context, required ...string) (s *storeAccess, err error) {
+func (a *app) accessStore(ctx context.Context, required ...string) (*storeAccess, error) {
+	s, err := a.accessKeyless(ctx, required...)
+	if err != nil || s.cfg.KeyringFile == "" {
+		return s, err
+	}
+	if s.keys, err = crypto.LoadKeyring(s.cfg.KeyringFile); err != nil {
+		s.close()
+		return nil, usage.Wrap(err)
+	}
+	return s, nil
+}
+
+// accessKeyless leaves the keyring unread, for those who may not read it.
+func (a *app) accessKeyless(ctx context.Context, required ...string) (s *storeAccess, err error) {
 	s = &storeAccess{}
 	if s.cfg, s.log, err = a.load(append(required, "remote.url")...); err != nil {
 		return nil, err
-	}
-	if s.cfg.KeyringFile != "" {
-		if s.keys, err = crypto.LoadKeyring(s.cfg.KeyringFile); err != nil {
-			return nil, usage.Wrap(err)
-		}
 	}
 	s.store, s.closer, err = stores.Open(ctx, s.cfg, nil, s.log)
 	return s, err
@@ -60,29 +68,56 @@ func (s *storeAccess) archive(cluster string) (*archive.Archive, error) {
 	})
 }
 
-// sourceFlags choose what cat and restore read. A number is -1 if it was not given.
+// notInStore means that the store answered, and holds nothing that the flags choose.
+type notInStore struct{ error }
+
+// sourceFlags choose a part of the store. A number is -1 if it was not given.
 type sourceFlags struct {
 	cluster, topic       string
 	topicID              *metadata.ID
 	partition, asOfEpoch int64
 	from, to             int64
+	// anyTopic lets an empty topic choose all, and keyless leaves the keyring unread.
+	anyTopic, keyless bool
 }
 
+// register adds the flags of the commands that read one topic's records.
 func (f *sourceFlags) register(cmd *cobra.Command) {
+	f.registerPartitions(cmd)
+	naturalFlag(cmd, &f.from, 63, "from-offset", "the first `OFFSET` (default the first archived)")
+	naturalFlag(cmd, &f.to, 63, "to-offset", "the last `OFFSET`, which is included (default the last archived)")
+	naturalFlag(cmd, &f.asOfEpoch, 31, "as-of-epoch", "read the log as it was in leader epoch `N`, superseded records too; needs --partition")
+}
+
+// registerPartitions adds only the flags that choose partitions.
+func (f *sourceFlags) registerPartitions(cmd *cobra.Command) {
+	f.from, f.to, f.asOfEpoch = -1, -1, -1
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&f.topic, "topic", "", "the topic's `NAME`")
 	naturalFlag(cmd, &f.partition, 31, "partition", "only partition `N`")
-	naturalFlag(cmd, &f.from, 63, "from-offset", "the first `OFFSET` (default the first archived)")
-	naturalFlag(cmd, &f.to, 63, "to-offset", "the last `OFFSET`, which is included (default the last archived)")
-	naturalFlag(cmd, &f.asOfEpoch, 31, "as-of-epoch", "read the log as it was in leader epoch `N`, superseded records too; needs --partition")
 	flags.Func("topic-id", "the topic's `ID`, where its name has had several", func(text string) error {
 		id, err := metadata.ParseID(text)
 		f.topicID = &id
 		return err
 	})
-	flags.StringVar(&f.cluster, "cluster-id", "", "the cluster's `ID`, where the store holds several")
-	_ = cmd.MarkFlagRequired("topic") // fails only for a flag that does not exist
+	clusterFlag(cmd, &f.cluster)
+	if !f.anyTopic {
+		_ = cmd.MarkFlagRequired("topic") // fails only for a flag that does not exist
+	}
+}
+
+func clusterFlag(cmd *cobra.Command, cluster *string) {
+	cmd.Flags().StringVar(cluster, "cluster-id", "", "the cluster's `ID`, where the store holds several")
+}
+
+// choosing returns the flags that choose p in another command.
+func (f *sourceFlags) choosing(p metadata.Partition) string {
+	flags := fmt.Sprintf("--topic=%s --topic-id %s --partition %d", p.Topic, p.TopicID, p.Index)
+	if f.cluster != "" {
+		flags = "--cluster-id=" + f.cluster + " " + flags
+	}
+	return flags
 }
 
 // naturalFlag adds a flag for a decimal number of at most bits bits, and sets it to -1.
@@ -100,8 +135,10 @@ func naturalFlag(cmd *cobra.Command, value *int64, bits int, name, help string) 
 
 func (f *sourceFlags) validate() error {
 	switch {
-	case f.topic == "":
+	case f.topic == "" && !f.anyTopic:
 		return usage.Errorf("--topic is empty")
+	case f.topic == "" && (f.partition >= 0 || f.topicID != nil):
+		return usage.Errorf("--partition and --topic-id need --topic")
 	case f.asOfEpoch >= 0 && f.partition < 0:
 		return usage.Errorf("--as-of-epoch needs --partition, since each partition has its own epochs")
 	case f.to >= 0 && f.to < f.from:
@@ -110,7 +147,7 @@ func (f *sourceFlags) validate() error {
 	return nil
 }
 
-// topicSource is the chosen partitions of one life of a topic.
+// topicSource is the chosen partitions of one life of a topic, or all that a cluster has.
 type topicSource struct {
 	*storeAccess
 	flags      *sourceFlags
@@ -122,12 +159,16 @@ func (a *app) openTopic(ctx context.Context, f *sourceFlags) (*topicSource, erro
 	if err := f.validate(); err != nil {
 		return nil, err
 	}
-	access, err := a.accessStore(ctx)
+	open := a.accessStore
+	if f.keyless {
+		open = a.accessKeyless
+	}
+	access, err := open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	t := &topicSource{storeAccess: access, flags: f}
-	if err = t.chooseCluster(ctx); err == nil {
+	if t.arch, err = t.chooseCluster(ctx, f.cluster); err == nil {
 		err = t.choosePartitions(ctx)
 	}
 	if err != nil {
@@ -144,29 +185,43 @@ func (t *topicSource) close() {
 	t.storeAccess.close()
 }
 
-func (t *topicSource) chooseCluster(ctx context.Context) error {
-	clusters, err := archive.Clusters(ctx, t.store)
-	chosen, choices := t.flags.cluster, "\n  --cluster-id "+strings.Join(clusters, "\n  --cluster-id ")
+// clusters returns the chosen cluster, or with "" all that the store holds.
+func (s *storeAccess) clusters(ctx context.Context, chosen string) ([]string, error) {
+	clusters, err := archive.Clusters(ctx, s.store)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case len(clusters) == 0:
-		return errors.New("the store holds no archive; check remote.url")
-	case chosen == "" && len(clusters) > 1:
-		return usage.Errorf("the store holds several clusters; choose one:%s", choices)
+		return nil, notInStore{errors.New("the store holds no archive; check remote.url")}
 	case chosen == "":
-		chosen = clusters[0]
+		return clusters, nil
 	case !slices.Contains(clusters, chosen):
-		return usage.Errorf("the store holds no cluster %q; choose one:%s", chosen, choices)
+		return nil, usage.Errorf("the store holds no cluster %q; choose one:%s", chosen, clusterChoices(clusters))
 	}
-	t.arch, err = t.archive(chosen)
-	return err
+	return []string{chosen}, nil
+}
+
+func clusterChoices(clusters []string) string {
+	return "\n  --cluster-id " + strings.Join(clusters, "\n  --cluster-id ")
+}
+
+// chooseCluster opens the archive of the chosen cluster, or of the only one.
+func (s *storeAccess) chooseCluster(ctx context.Context, chosen string) (*archive.Archive, error) {
+	clusters, err := s.clusters(ctx, chosen)
+	if err != nil {
+		return nil, err
+	}
+	if len(clusters) > 1 {
+		return nil, usage.Errorf("the store holds several clusters; choose one:%s", clusterChoices(clusters))
+	}
+	return s.archive(clusters[0])
 }
 
 func (t *topicSource) choosePartitions(ctx context.Context) error {
 	f := t.flags
 	all, err := t.arch.Partitions(ctx, f.topic)
-	if err != nil {
+	if err != nil || f.topic == "" {
+		t.partitions = all
 		return err
 	}
 	var choices []string
@@ -180,13 +235,13 @@ func (t *topicSource) choosePartitions(ctx context.Context) error {
 	t.partitions = slices.DeleteFunc(slices.Clone(life), func(p metadata.Partition) bool { return f.partition >= 0 && int64(p.Index) != f.partition })
 	switch choices = slices.Compact(choices); {
 	case len(all) == 0:
-		return fmt.Errorf("the archive holds no topic %q; `tierd ls` shows what it holds", f.topic)
+		return notInStore{fmt.Errorf("the archive holds no topic %q; `tierd ls` shows what it holds", f.topic)}
 	case len(life) == 0:
 		return usage.Errorf("topic %s has not had the ID %s; choose one:%s", f.topic, f.topicID.Base64(), strings.Join(choices, ""))
 	case f.topicID == nil && len(choices) > 1:
 		return usage.Errorf("the name %s has had several topic IDs, which `tierd ls` describes; choose one:%s", f.topic, strings.Join(choices, ""))
 	case len(t.partitions) == 0:
-		return fmt.Errorf("the archive holds no partition %s-%d; `tierd ls` shows what it holds", f.topic, f.partition)
+		return notInStore{fmt.Errorf("the archive holds no partition %s-%d; `tierd ls` shows what it holds", f.topic, f.partition)}
 	}
 	return nil
 }

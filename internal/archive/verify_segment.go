@@ -1,0 +1,154 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+// inspected is a segment whose objects have been checked.
+type inspected struct {
+	// Segment has only what the name says unless it is described.
+	*metadata.Segment
+	described, locked bool
+	flaws             []flaw
+}
+
+// flaw is what is wrong with some of a segment's offsets.
+type flaw struct {
+	kind    FindingKind
+	offsets metadata.Range
+	// destroyed are the offsets that this segment can never give.
+	destroyed metadata.Range
+	err       error
+}
+
+// stillAs reports whether a later look may take the result as it is. Objects are
+// written once, so that holds for all but a fault of a whole object.
+func (s *inspected) stillAs(e Entry) bool {
+	return s != nil && e.HasManifest && e.HasData && e.DataSize == s.Stored &&
+		!slices.ContainsFunc(s.flaws, func(f flaw) bool { return f.kind != DamagedChunk })
+}
+
+// fail records err as a flaw of the whole segment, unless it is the store's trouble.
+func (s *inspected) fail(kind FindingKind, err error) error {
+	f := flaw{kind, s.Offsets, s.Offsets, err}
+	switch {
+	case !unreadable(err):
+		return err
+	case errors.Is(err, ErrVersion):
+		f.kind, f.destroyed = UnknownVersion, metadata.Range{}
+	case errors.Is(err, ErrKey):
+		f.kind, f.destroyed = WrongKey, metadata.Range{}
+	}
+	s.flaws = append(s.flaws, f)
+	return nil
+}
+
+// inspect checks a segment, and returns nil if all of it has gone. It asks for
+// objects by name, since a listing alone proves nothing missing.
+func (v *verifier) inspect(ctx context.Context, p metadata.Partition, e Entry, key keySource) (*inspected, error) {
+	s := &inspected{Segment: e.Segment}
+	m, err := v.manifest(ctx, p, e.Segment)
+	if errors.Is(err, ErrMissing) {
+		if _, err := v.dataSize(ctx, p, e.Segment); errors.Is(err, ErrMissing) {
+			return nil, nil
+		} else if err != nil {
+			return nil, err
+		}
+		return s, s.fail(MissingManifest, err)
+	}
+	if err != nil {
+		return s, s.fail(DamagedManifest, err)
+	}
+	s.Segment, s.described = m.Segment, true
+	size := e.DataSize
+	if !e.HasData || size != s.Stored {
+		if size, err = v.dataSize(ctx, p, s.Segment); err != nil {
+			return s, s.fail(MissingData, err)
+		}
+	}
+	whole := s.measure(m, v.dataKey(p, s.Segment), size)
+	sealer, err := v.authenticate(ctx, s, m, key)
+	if err != nil {
+		return nil, err
+	}
+	if !v.opts.Deep || whole == 0 {
+		v.progress(size)
+		return s, nil
+	}
+	return s, v.readChunks(s, &openSegment{Manifest: m, partition: p, sealer: sealer}, whole)
+}
+
+func (v *verifier) dataSize(ctx context.Context, p metadata.Partition, s *metadata.Segment) (int64, error) {
+	obj, err := v.store.Stat(ctx, v.dataKey(p, s))
+	return obj.Size, at(v.dataKey(p, s), err)
+}
+
+// measure records a data object of the wrong size, and returns how many chunks lie wholly in it.
+func (s *inspected) measure(m *Manifest, key string, size int64) (whole int) {
+	whole = sort.Search(len(m.Chunks), func(i int) bool { return m.Chunks[i].Position+int64(m.Chunks[i].Stored) > size })
+	if size == s.Stored {
+		return whole
+	}
+	f := flaw{kind: WrongSize, offsets: s.Offsets, err: at(key, damaged("it has %d bytes instead of %d", size, s.Stored))}
+	if whole < len(m.Chunks) {
+		f.offsets.Start = max(f.offsets.Start, m.Chunks[whole].First)
+		f.destroyed = f.offsets
+	}
+	s.flaws = append(s.flaws, f)
+	return whole
+}
+
+// authenticate returns what opens the chunks, or nil if they stay sealed. With no
+// keyring it still sees that the archive key is in the store.
+func (v *verifier) authenticate(ctx context.Context, s *inspected, m *Manifest, key keySource) (*crypto.Sealer, error) {
+	if s.Key != (metadata.ID{}) {
+		if _, err := key(ctx, s.Key); v.ring == nil && errors.Is(err, ErrKey) {
+			s.locked = true
+			return nil, nil
+		} else if err != nil {
+			return nil, s.fail(DamagedKey, err)
+		}
+	}
+	sealer, err := m.unlock(ctx, key)
+	if err != nil {
+		return nil, s.fail(DamagedManifest, at(segmentName(s.Segment)+manifestSuffix, err))
+	}
+	return sealer, nil
+}
+
+// readChunks reads the first count chunks in one request, and goes on past damaged ones.
+func (v *verifier) readChunks(s *inspected, seg *openSegment, count int) error {
+	n, key := 0, v.dataKey(seg.partition, s.Segment)
+	checksums := crypto.NewSealer(s.ID, crypto.Key{})
+	err := v.chunks.request(seg, 0, count, func(sealed []byte) {
+		var err error
+		if seg.sealer == nil {
+			err = checksums.Check(sealed, n)
+		} else {
+			_, err = seg.decode(n, sealed)
+		}
+		if c := seg.Chunks[n]; err != nil {
+			offsets := metadata.Range{Start: c.First, End: c.Last + 1}.Intersect(s.Offsets)
+			s.flaws = append(s.flaws, flaw{DamagedChunk, offsets, offsets, fmt.Errorf("%s: chunk %d: %w", key, n, err)})
+		}
+		v.progress(int64(len(sealed)))
+		n++
+	})
+	if errors.Is(err, ErrMissing) {
+		return s.fail(MissingData, err)
+	}
+	return s.fail(WrongSize, err)
+}
+
+func (v *verifier) progress(bytes int64) {
+	if v.opts.Progress != nil {
+		v.opts.Progress(bytes)
+	}
+}
