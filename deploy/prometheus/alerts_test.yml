@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: a restart is quiet and an outage is not
+    interval: 1m
     input_series:
       - {series: 'up{job="tierd",instance="a"}', values: 1 0 0 1 0x10}
       - {series: 'up{job="other",instance="b"}', values: 0x15}
@@ -15,6 +16,7 @@ tests:
             exp_annotations: {summary: "a does not answer, so its broker is neither archived nor trimmed."}
 
   - name: a held sidecar is one alert and not one for each topic
+    interval: 1m
     input_series:
       - {series: 'tierd_held{job="tierd",instance="a"}', values: 1x130 0x130}
       - {series: 'tierd_waiting_partitions{job="tierd",instance="a",topic="t"}', values: 2x260}
@@ -33,6 +35,7 @@ tests:
             exp_annotations: {summary: "Partitions of t at a wait. `tierd status` says for what."}
 
   - name: scans stop
+    interval: 1m
     input_series:
       - {series: 'tierd_last_scan_timestamp_seconds{job="tierd",instance="a"}', values: 0+60x10 600x30}
       - {series: 'tierd_last_scan_timestamp_seconds{job="tierd",instance="starting"}', values: 0x40}
@@ -45,6 +48,7 @@ tests:
             exp_annotations: {summary: "a has ended no scan for 30m 0s."}
 
   - name: a short retention is quiet while the copy keeps up
+    interval: 1m
     input_series:
       - {series: 'tierd_headroom_seconds{job="tierd",instance="a",topic="t"}', values: 900x30}
       - {series: 'tierd_lag_seconds{job="tierd",instance="a",topic="t"}', values: 0x10 600x9 0x10}
@@ -63,6 +67,7 @@ tests:
             exp_annotations: {summary: "The broker at a will soon delete records that are not archived. Raise the topic's retention."}
 
   - name: a new gap fires and an old one that changes leader does not
+    interval: 1m
     input_series:
       - {series: 'tierd_gap_offsets{job="tierd",instance="a",topic="t"}', values: 0x150 7x150 0x100}
       - {series: 'tierd_gap_offsets{job="tierd",instance="b",topic="t"}', values: 0x301 7x100}
@@ -77,6 +82,7 @@ tests:
       - {eval_time: 320m, alertname: TierdGap}
 
   - name: a gap in a topic that is new to Prometheus
+    interval: 1m
     input_series:
       - {series: 'tierd_gap_offsets{job="tierd",instance="a",topic="t"}', values: 7x10}
     alert_rule_test:
@@ -87,6 +93,7 @@ tests:
             exp_annotations: {summary: "Records of t left the broker before they were archived."}
 
   - name: superseded data
+    interval: 1m
     input_series:
       - {series: 'tierd_superseded_offsets{job="tierd",instance="a",topic="t"}', values: 0 0 5}
       - {series: 'tierd_unproven_offsets{job="tierd",instance="a",topic="t"}', values: 0x2}
@@ -99,6 +106,7 @@ tests:
             exp_annotations: {summary: "The cluster lost records of t that the archive has. `tierd status` names the way back."}
 
   - name: damage seen by the gateway and then by the uploader
+    interval: 1m
     input_series:
       - {series: 'tierd_gateway_archive_fetches_total{job="tierd",instance="a",result="damaged"}', values: 0x5 1x40}
       - {series: 'tierd_warnings{job="tierd",instance="a",kind="damaged"}', values: 0x35 1x10}
@@ -116,6 +124,7 @@ tests:
             exp_annotations: {summary: "a met a missing or damaged object. Run `tierd verify --deep`."}
 
   - name: a disk grows fast and later stands nearly full
+    interval: 1m
     input_series:
       - {series: 'tierd_disk_full_in_seconds{job="tierd",instance="a",log_dir="/d"}', values: 90000x15 3600x15 90000x30}
       - {series: 'tierd_disk_used_bytes{job="tierd",instance="a",log_dir="/d"}', values: 50x40 95x20}
@@ -135,6 +144,7 @@ tests:
             exp_annotations: {summary: "/d at a is filling. `tierd status` says with what."}
 
   - name: the gateway closes and reads stall
+    interval: 1m
     input_series:
       - {series: 'tierd_gateway_listening{job="tierd",instance="a"}', values: 1x10 0x10}
       - {series: 'tierd_gateway_archive_fetches_total{job="tierd",instance="a",result="unavailable"}', values: 3x15 3+9x20}
@@ -153,6 +163,7 @@ tests:
             exp_annotations: {summary: "Consumers at a wait for archived data."}
 
   - name: lag grows
+    interval: 1m
     input_series:
       - {series: 'tierd_lag_seconds{job="tierd",instance="a",topic="t"}', values: 0+60x60}
     alert_rule_test:
@@ -164,6 +175,7 @@ tests:
             exp_annotations: {summary: "Data of t at a has been due for 45m 0s."}
 
   - name: store errors go from few to half
+    interval: 1m
     input_series:
       - {series: 'tierd_store_requests_total{job="tierd",instance="a",operation="get",outcome="ok"}', values: 0+100x60}
       - {series: 'tierd_store_requests_total{job="tierd",instance="a",operation="put",outcome="error"}', values: 0+1x25 125+100x34}
@@ -176,6 +188,7 @@ tests:
             exp_annotations: {summary: "50% of the store requests from a fail."}
 
   - name: running without a gateway is a choice
+    interval: 1m
     input_series:
       - {series: 'tierd_warnings{job="tierd",instance="a",kind="gateway"}', values: 1x20}
       - {series: 'tierd_warnings{job="tierd",instance="a",kind="keyring"}', values: 1x20}

@@ -18,8 +18,8 @@ import (
 // What the fixes suggest where the settings name nothing.
 const (
 	suggestedListener = "TIERED"
-	suggestedListen   = ":9095"
-	suggestedUpstream = "127.0.0.1:9096"
+	suggestedListen   = ":9094"
+	suggestedUpstream = "127.0.0.1:9095"
 )
 
 const (
