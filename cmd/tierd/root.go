@@ -26,6 +26,7 @@ func commands(a *app) []*cobra.Command {
 		newRestoreCommand(a),
 		newLsCommand(a),
 		newVerifyCommand(a),
+		newPurgeCommand(a),
 		newKeysCommand(a),
 		newPlanCommand(a),
 		newCheckCommand(a),
