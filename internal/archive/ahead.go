@@ -8,9 +8,11 @@ import (
 
 const (
 	// spanSize is the least that one request reads ahead, where there is room.
-	spanSize = 8 << 20
+	// Manifests included, that makes a request for every 8 MiB or more of
+	// segments from 32 MiB up.
+	spanSize = 10 << 20
 	// A reader is read ahead by at most so many segments and chunks.
-	maxSegmentsAhead = 16
+	maxSegmentsAhead = 32
 	maxChunksAhead   = 2048
 	// minDecodeAhead is the size of a chunk that is worth a goroutine to decode.
 	minDecodeAhead = 32 << 10

@@ -244,3 +244,5 @@ func wantLog(t testing.TB, chunks iter.Seq2[Chunk, error], want []byte) {
 func rechecksum(raw []byte, edit func([]byte) []byte) []byte {
 	return finishEnvelope(edit(bytes.Clone(raw[:len(raw)-checksumSize])))
 }
+
+var defaultCache = CacheOptions{MemoryBytes: 128 << 20, PrefetchBytes: 32 << 20}
