@@ -133,12 +133,12 @@ func TestClustersPartitionsAndNotices(t *testing.T) {
 	}
 }
 
-type leftovers struct {
+type sweptStore struct {
 	backend.Store
 	keys []string
 }
 
-func (s leftovers) Unfinished(context.Context, string) iter.Seq2[string, error] {
+func (s sweptStore) Unfinished(context.Context, string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for i := 0; i < len(s.keys) && yield(s.keys[i], nil); i++ {
 		}
@@ -148,7 +148,7 @@ func (s leftovers) Unfinished(context.Context, string) iter.Seq2[string, error] 
 func TestUnfinished(t *testing.T) {
 	f := newFixture(t, Options{})
 	s := &metadata.Segment{ID: metadata.NewID(), Offsets: span(5, 9), LeaderEpoch: 2}
-	a := must(New(leftovers{f.spy, []string{f.dataKey(orders, s), f.manifestKey(orders, s), f.partitionDir(orders) + "junk"}}, "c1", Options{}))
+	a := must(New(sweptStore{f.spy, []string{f.dataKey(orders, s), f.manifestKey(orders, s), f.partitionDir(orders) + "junk"}}, "c1", Options{}))
 	if got := must(a.Unfinished(f.ctx, orders)); !reflect.DeepEqual(got, []*metadata.Segment{s}) {
 		t.Fatalf("got %v", got)
 	}
