@@ -7,7 +7,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/tierd-io/tierd/internal/batch/logtest"
+	"github.com/tierd-io/tierd/internal/logdirtest"
 )
 
 func must[T any](value T, err error) T {
@@ -81,8 +81,8 @@ func (h hookFS) Open(name string) (fs.File, error) {
 }
 
 func TestSegmentsWhileFilesVanish(t *testing.T) {
-	log := logtest.New(0).Add("a").Roll().Add("b").Roll().Add("c").Roll()
-	log.Files[logtest.Name(7, ".log.deleted")], log.Files[logtest.Name(8, ".log.swap")] = nil, nil
+	log := logdirtest.New(0).Add("a").Roll().Add("b").Roll().Add("c").Roll()
+	log.Files[logdirtest.Name(7, ".log.deleted")], log.Files[logdirtest.Name(8, ".log.swap")] = nil, nil
 	for trigger, test := range map[int64]struct {
 		gone []int64
 		want [][2]int64
@@ -95,8 +95,8 @@ func TestSegmentsWhileFilesVanish(t *testing.T) {
 		var got [][2]int64
 		for _, s := range must(partitionIn(hookFS{files, func(name string) {
 			for _, base := range test.gone {
-				if name == "t-0/"+logtest.Name(trigger, ".log") {
-					delete(files, "t-0/"+logtest.Name(base, ".log"))
+				if name == "t-0/"+logdirtest.Name(trigger, ".log") {
+					delete(files, "t-0/"+logdirtest.Name(base, ".log"))
 				}
 			}
 		}}).Segments()) {

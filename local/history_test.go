@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/tierd-io/tierd/internal/batch"
-	"github.com/tierd-io/tierd/internal/batch/logtest"
+	"github.com/tierd-io/tierd/internal/logdirtest"
 	"github.com/tierd-io/tierd/metadata"
 )
 
 func TestHistory(t *testing.T) {
-	log := logtest.New(0)
+	log := logdirtest.New(0)
 	for i := range 900 {
 		if log.Epoch = int32(i / 250 * 2); i%300 == 299 {
 			log.Roll()
@@ -40,7 +40,7 @@ func TestHistory(t *testing.T) {
 			t.Errorf("%q: %d reads of the log", epochFile, reads)
 		}
 	}
-	log.Files[logtest.Name(299, logSuffix)][16] = 9
+	log.Files[logdirtest.Name(299, logSuffix)][16] = 9
 	got, _, err := history("0\n1\n6 800\n")
 	equal(t, "above damage", must(got, err), metadata.History{{Number: 4, Start: 599}, whole[3]})
 	got, _, err = history("")
@@ -48,8 +48,8 @@ func TestHistory(t *testing.T) {
 	equal(t, "below damage", got, whole[:2])
 }
 
-func transactions() *logtest.Log {
-	return logtest.New(0).AddBy(1, "0").AddBy(2, "1").End(2, batch.Abort).Roll().
+func transactions() *logdirtest.Log {
+	return logdirtest.New(0).AddBy(1, "0").AddBy(2, "1").End(2, batch.Abort).Roll().
 		AddBy(3, "3").End(3, batch.Commit).Roll().
 		End(1, batch.Abort).AddBy(2, "6").Roll().
 		End(2, batch.Abort).AddBy(4, "8").Add("9")
@@ -59,9 +59,9 @@ var allAborts = []metadata.Abort{{ProducerID: 2, First: 1, Last: 2}, {ProducerID
 
 func TestAborts(t *testing.T) {
 	log := transactions()
-	last := logtest.Name(7, txnIndexSuffix)
+	last := logdirtest.Name(7, txnIndexSuffix)
 	log.Files[last] = append(log.Files[last], 0, 0, 0)
-	log.Files[logtest.Name(3, txnIndexSuffix)] = nil
+	log.Files[logdirtest.Name(3, txnIndexSuffix)] = nil
 	p := partitionIn(hookFS{log.FS("t-0"), func(string) {}})
 	equal(t, "all", must(p.Aborts(span(0, 8))), allAborts)
 	equal(t, "second file", must(p.Aborts(span(3, 5))), allAborts[1:2])
@@ -82,7 +82,7 @@ func TestAborts(t *testing.T) {
 			delete(files, name)
 		}
 	}})
-	log.Files[logtest.Name(0, txnIndexSuffix)] = nil
+	log.Files[logdirtest.Name(0, txnIndexSuffix)] = nil
 	fails(errRebuilding, log.FS("t-0"))
 	delete(log.Files, firstLog)
 	if got, err := partitionIn(log.FS("t-0")).Aborts(span(0, 8)); err == nil {
@@ -109,7 +109,7 @@ func TestScanTransactions(t *testing.T) {
 }
 
 func FuzzTxnIndex(f *testing.F) {
-	f.Add(transactions().Files[logtest.Name(0, txnIndexSuffix)])
+	f.Add(transactions().Files[logdirtest.Name(0, txnIndexSuffix)])
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if entries, err := parseTxnIndex(data, 0); err == nil && len(entries) != len(data)/txnEntrySize {
 			t.Errorf("%d entries in %d bytes", len(entries), len(data))

@@ -14,28 +14,28 @@ import (
 	"testing/iotest"
 
 	"github.com/tierd-io/tierd/internal/batch"
-	"github.com/tierd-io/tierd/internal/batch/logtest"
+	"github.com/tierd-io/tierd/internal/logdirtest"
 	"github.com/tierd-io/tierd/metadata"
 )
 
 var (
-	firstLog       = logtest.Name(0, logSuffix)
-	firstIndex     = logtest.Name(0, indexSuffix)
-	firstTimeIndex = logtest.Name(0, timeIndexSuffix)
+	firstLog       = logdirtest.Name(0, logSuffix)
+	firstIndex     = logdirtest.Name(0, indexSuffix)
+	firstTimeIndex = logdirtest.Name(0, timeIndexSuffix)
 )
 
 func span(start, end int64) metadata.Range { return metadata.Range{Start: start, End: end} }
 
 // pairs returns a log of n batches of two records.
-func pairs(n, valueSize int) *logtest.Log {
-	log := logtest.New(0)
+func pairs(n, valueSize int) *logdirtest.Log {
+	log := logdirtest.New(0)
 	for range n {
 		log.Add(strings.Repeat("v", valueSize), "w")
 	}
 	return log
 }
 
-func firstSegment(log *logtest.Log) Segment { return must(partitionIn(log.FS("t-0")).Segments())[0] }
+func firstSegment(log *logdirtest.Log) Segment { return must(partitionIn(log.FS("t-0")).Segments())[0] }
 
 func readAll(s Segment, r metadata.Range) ([]byte, error) {
 	in, err := s.Open(r)
@@ -57,7 +57,7 @@ func within(raw []byte, r metadata.Range) []byte {
 }
 
 func TestOpenEveryRangeOfALogWithHoles(t *testing.T) {
-	log, borders := logtest.New(0), []int64{}
+	log, borders := logdirtest.New(0), []int64{}
 	for i := range 12 {
 		log.Next += int64((i + 1) % 3 * 2)
 		borders = append(borders, log.Next, log.Add(strings.Repeat("v", i*400), "w").Next)
@@ -130,7 +130,7 @@ func TestTornTails(t *testing.T) {
 		for _, padding := range []int{0, 1000} {
 			log.Files[firstLog] = slices.Concat(whole[:cut], make([]byte, padding))
 			s := firstSegment(log)
-			equal(t, fmt.Sprint("summary when cut at ", cut), must(s.Summary()), Summary{span(0, 4), int64(two), logtest.StartTime + 3})
+			equal(t, fmt.Sprint("summary when cut at ", cut), must(s.Summary()), Summary{span(0, 4), int64(two), logdirtest.StartTime + 3})
 			equal(t, "whole batches", must(readAll(s, span(0, 4))), whole[:two])
 			if _, err := readAll(s, span(0, 6)); err == nil {
 				t.Fatalf("cut at %d: the torn batch was read", cut)
@@ -143,23 +143,23 @@ func TestTornTails(t *testing.T) {
 }
 
 func TestOpenRefuses(t *testing.T) {
-	for want, read := range map[string]func(log *logtest.Log) (Segment, metadata.Range){
-		"none ends at 2": func(log *logtest.Log) (Segment, metadata.Range) { return firstSegment(log), span(0, 3) },
-		"the file ends":  func(log *logtest.Log) (Segment, metadata.Range) { return firstSegment(log), span(0, 9) },
-		"cannot hold":    func(log *logtest.Log) (Segment, metadata.Range) { return firstSegment(log.Roll()), span(0, 9) },
-		"old message format 1": func(log *logtest.Log) (Segment, metadata.Range) {
+	for want, read := range map[string]func(log *logdirtest.Log) (Segment, metadata.Range){
+		"none ends at 2": func(log *logdirtest.Log) (Segment, metadata.Range) { return firstSegment(log), span(0, 3) },
+		"the file ends":  func(log *logdirtest.Log) (Segment, metadata.Range) { return firstSegment(log), span(0, 9) },
+		"cannot hold":    func(log *logdirtest.Log) (Segment, metadata.Range) { return firstSegment(log.Roll()), span(0, 9) },
+		"old message format 1": func(log *logdirtest.Log) (Segment, metadata.Range) {
 			log.Files[firstLog][16] = 1
 			return firstSegment(log), span(0, 8)
 		},
-		"reaches into the next file": func(log *logtest.Log) (Segment, metadata.Range) {
-			log.Files[logtest.Name(6, logSuffix)] = nil
+		"reaches into the next file": func(log *logdirtest.Log) (Segment, metadata.Range) {
+			log.Files[logdirtest.Name(6, logSuffix)] = nil
 			return firstSegment(log), span(0, 6)
 		},
-		"its index has offset 7": func(log *logtest.Log) (Segment, metadata.Range) {
+		"its index has offset 7": func(log *logdirtest.Log) (Segment, metadata.Range) {
 			log.Files[firstLog] = within(log.Batches(), span(0, 6))
 			return firstSegment(log.Roll()), span(0, 8)
 		},
-		"no longer starts at 9": func(log *logtest.Log) (Segment, metadata.Range) {
+		"no longer starts at 9": func(log *logdirtest.Log) (Segment, metadata.Range) {
 			s := firstSegment(log.Roll())
 			s.Next = 9
 			return s, span(0, 9)
@@ -229,7 +229,7 @@ func TestIndexesAreOnlyHints(t *testing.T) {
 			log, reads := pairs(500, 5000), 0
 			log.Files[file] = spoil(log.Files[file])
 			s := must(partitionIn(countingFS{log.FS("t-0"), &reads}).Segments())[0]
-			equal(t, name+" "+file, must(s.Summary()), Summary{span(0, 1000), s.Size, logtest.StartTime + 999})
+			equal(t, name+" "+file, must(s.Summary()), Summary{span(0, 1000), s.Size, logdirtest.StartTime + 999})
 			equal(t, name+" "+file, must(s.BatchAt(701)).Offsets, span(700, 702))
 			if (name == "good" || name == "padded") && reads > 30 {
 				t.Errorf("%s %s: %d reads of the log", name, file, reads)

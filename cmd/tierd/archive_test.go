@@ -12,7 +12,7 @@ import (
 
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/internal/batch"
-	"github.com/tierd-io/tierd/internal/batch/logtest"
+	"github.com/tierd-io/tierd/internal/logdirtest"
 )
 
 // backupSite is a log directory, a store and a keyring.
@@ -49,7 +49,7 @@ func (s backupSite) run(status int, line string, texts ...string) string {
 }
 
 // archive saves log as t-0 and backs the directory up.
-func (s backupSite) archive(log *logtest.Log, status int, texts ...string) {
+func (s backupSite) archive(log *logdirtest.Log, status int, texts ...string) {
 	s.Helper()
 	log.Save(s, s.logs, "t-0")
 	s.run(status, "archive --log-dir "+s.logs, texts...)
@@ -73,8 +73,8 @@ func (s backupSite) objects(suffix string) (paths []string) {
 	return paths
 }
 
-func threeSegments() *logtest.Log {
-	return logtest.New(0).Add("a", "b").Roll().Add("c").Add("d").Roll().Add("e")
+func threeSegments() *logdirtest.Log {
+	return logdirtest.New(0).Add("a", "b").Roll().Add("c").Add("d").Roll().Add("e")
 }
 
 func TestArchiveCopiesOnlyWhatIsNewAndDecided(t *testing.T) {
@@ -97,7 +97,7 @@ func TestArchiveCopiesOnlyWhatIsNewAndDecided(t *testing.T) {
 	s.archive(log.AddBy(7, "x").Add("f"), exitDone, "from 5: a transaction is open")
 	s.values(exitDone, "--isolation read_uncommitted", "b c d e")
 	log.Roll().AddBy(8, "g").AddBy(7, "y").Roll().End(7, batch.Abort).End(8, batch.Commit).AddBy(7, "h").End(7, batch.Commit)
-	delete(log.Files, logtest.Name(9, ".txnindex"))
+	delete(log.Files, logdirtest.Name(9, ".txnindex"))
 	s.archive(log, exitDone)
 	s.values(exitDone, "", "b c d e f g h")
 	s.values(exitDone, "--isolation read_uncommitted", "b c d e x f g y h")
@@ -108,7 +108,7 @@ func TestArchiveKeepsWhatPrecedesDamage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, log := newBackupSite(t), threeSegments()
 			log.Save(t, s.logs, "u-0")
-			log.Files[logtest.Name(2, ".log")][at] ^= 1
+			log.Files[logdirtest.Name(2, ".log")][at] ^= 1
 			s.archive(log, exitFailed, "tierd: t-0: ")
 			s.values(exitDone, "", "a b")
 			s.run(exitDone, "cat --topic u --from-offset 4", `"value":"e"`)
@@ -125,14 +125,14 @@ func TestArchiveRefusesAnotherLogAtTheSameOffsets(t *testing.T) {
 	s := newBackupSite(t)
 	s.archive(threeSegments(), exitDone)
 	before := s.objects("")
-	for _, other := range []*logtest.Log{
-		logtest.New(0).Add("A"),
-		logtest.New(0).Add("A", "B").Add("C").Add("D").Add("E").Add("F"),
-		logtest.New(0).Add("A", "B", "C", "D", "E", "F"),
+	for _, other := range []*logdirtest.Log{
+		logdirtest.New(0).Add("A"),
+		logdirtest.New(0).Add("A", "B").Add("C").Add("D").Add("E").Add("F"),
+		logdirtest.New(0).Add("A", "B", "C", "D", "E", "F"),
 	} {
 		s.archive(other, exitFailed, "holds other records")
 	}
-	s.archive(logtest.New(0).Add("a", "b").Add("c"), exitDone)
+	s.archive(logdirtest.New(0).Add("a", "b").Add("c"), exitDone)
 	if !slices.Equal(s.objects(""), before) {
 		t.Error("the store changed")
 	}
@@ -140,20 +140,20 @@ func TestArchiveRefusesAnotherLogAtTheSameOffsets(t *testing.T) {
 
 func TestArchiveOfACompactedLog(t *testing.T) {
 	s := newBackupSite(t)
-	s.archive(logtest.New(0).Add("a", "b", "c"), exitDone)
-	log := logtest.New(3).Roll()
+	s.archive(logdirtest.New(0).Add("a", "b", "c"), exitDone)
+	log := logdirtest.New(3).Roll()
 	log.Next = 5
 	log.Roll().Add("f").Next = 9
 	log.Roll().Add("j")
-	log.Files[logtest.Name(0, ".log")] = batch.Append(nil, batch.Header{LastOffsetDelta: 2, ProducerID: -1},
-		[]batch.Record{{Offset: 1, Timestamp: logtest.StartTime + 1, Value: []byte("b")}})
+	log.Files[logdirtest.Name(0, ".log")] = batch.Append(nil, batch.Header{LastOffsetDelta: 2, ProducerID: -1},
+		[]batch.Record{{Offset: 1, Timestamp: logdirtest.StartTime + 1, Value: []byte("b")}})
 	s.archive(log, exitDone)
 	s.values(exitDone, "", "a b c f j")
 	s.run(exitDone, "restore --topic t --to "+t.TempDir(), "0..9")
 }
 
 func TestArchiveAfterAnElectionReusedOffsets(t *testing.T) {
-	s, log := newBackupSite(t), logtest.New(0).Add("a", "b")
+	s, log := newBackupSite(t), logdirtest.New(0).Add("a", "b")
 	s.archive(threeSegments(), exitDone)
 	log.Epoch = 2
 	s.archive(log.Add("X"), exitDone, "--as-of-epoch")
@@ -162,21 +162,21 @@ func TestArchiveAfterAnElectionReusedOffsets(t *testing.T) {
 	s.values(exitFailed, "--partition 0 --as-of-epoch 1", "", "no recorded history")
 	s.run(exitDone, "restore --topic t --partition 0 --as-of-epoch 0 --to "+t.TempDir(), "0..4")
 
-	s.archive(logtest.New(0).Add("a", "b"), exitDone)
+	s.archive(logdirtest.New(0).Add("a", "b"), exitDone)
 	s.archive(threeSegments(), exitFailed, "holds other records")
 	s.values(exitDone, "", "a b X")
 }
 
 func TestSeveralDirectoriesClustersAndTopicIDs(t *testing.T) {
 	s, second := newBackupSite(t), t.TempDir()
-	logtest.New(0).Add("z").Save(t, second, "t-1")
+	logdirtest.New(0).Add("z").Save(t, second, "t-1")
 	threeSegments().Save(t, s.logs, "t-0")
 	s.run(exitDone, fmt.Sprintf("archive --log-dir %s --log-dir %s", s.logs, second))
 	s.values(exitDone, "", "a b c d e z")
 	s.values(exitDone, "--partition 1", "z")
 	s.values(exitFailed, "--partition 2", "", "no partition t-2")
 
-	log := logtest.New(0).Add("new")
+	log := logdirtest.New(0).Add("new")
 	log.Files["partition.metadata"] = []byte("version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAAAQ")
 	s.archive(log, exitDone)
 	s.values(exitUsage, "", "", "--topic-id AAAAAAAAAAAAAAAAAAAAAA", "--topic-id AAAAAAAAAAAAAAAAAAAAAQ")
@@ -217,7 +217,7 @@ func TestBackupCommandsRefuseBadUsage(t *testing.T) {
 
 func TestCatJSONIsLossless(t *testing.T) {
 	s := newBackupSite(t)
-	s.archive(logtest.New(5).AddRecords(-1,
+	s.archive(logdirtest.New(5).AddRecords(-1,
 		batch.Record{Timestamp: 9, Key: []byte{}, Value: []byte("<é>\n\"\x00")},
 		batch.Record{Timestamp: -1, Value: []byte{0xff, 0}, Headers: []batch.RecordHeader{{Key: []byte("h")}, {Key: []byte("h"), Value: []byte{0x80}}}},
 	), exitDone)
@@ -279,7 +279,7 @@ func TestReadsNeverSkipInSilence(t *testing.T) {
 
 	s := newBackupSite(t)
 	s.archive(threeSegments(), exitDone)
-	s.archive(logtest.New(8).Add("i"), exitDone, "5..7")
+	s.archive(logdirtest.New(8).Add("i"), exitDone, "5..7")
 	s.values(exitDone, "", "a b c d e i", "a recorded gap", "5..7")
 	s.run(exitFailed, "restore --topic t --as-topic n --as-topic-id AAAAAAAAAAAAAAAAAAAAAQ --to "+t.TempDir(), "--from-offset 8 or --to-offset 4")
 	s.check(flip(s.objects(".manifest")[3]))
@@ -308,7 +308,7 @@ func TestRestoreIsByteForByteAndOverwritesNothing(t *testing.T) {
 	s.run(exitDone, "restore --topic t --partition 0 --to "+to)
 	s.run(exitFailed, "restore --topic t --to "+to, "overwrites nothing")
 	names, batches := s.restored(filepath.Join(to, "t-0"))
-	if !slices.Equal(batches, log.Batches()) || !slices.Equal(names, []string{logtest.Name(0, ".log"), logtest.Name(2, ".log"), logtest.Name(4, ".log")}) {
+	if !slices.Equal(batches, log.Batches()) || !slices.Equal(names, []string{logdirtest.Name(0, ".log"), logdirtest.Name(2, ".log"), logdirtest.Name(4, ".log")}) {
 		t.Errorf("other bytes, or the files %v", names)
 	}
 	if all, _ := s.restored(to); len(all) != 1 {
@@ -317,7 +317,7 @@ func TestRestoreIsByteForByteAndOverwritesNothing(t *testing.T) {
 }
 
 func TestRestoreAsTopic(t *testing.T) {
-	s, log, to := newBackupSite(t), logtest.New(100), t.TempDir()
+	s, log, to := newBackupSite(t), logdirtest.New(100), t.TempDir()
 	log.Epoch = 5
 	// The archive ends at 105, before the markers of producers 0 and 9.
 	log.Add("p").AddBy(9, "x").End(9, batch.Commit).AddBy(0, "y").AddBy(9, "z").AddBy(3, "open").End(0, batch.Abort).End(9, batch.Commit)
@@ -338,7 +338,7 @@ func TestRestoreAsTopic(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	id, _ := os.ReadFile(filepath.Join(to, "n-0", "partition.metadata"))
-	if len(names) != 3 || names[0] != logtest.Name(100, ".log") || string(id) != "version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAAAQ" {
+	if len(names) != 3 || names[0] != logdirtest.Name(100, ".log") || string(id) != "version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAAAQ" {
 		t.Errorf("files %v, partition.metadata %q", names, id)
 	}
 }

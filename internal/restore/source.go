@@ -74,18 +74,21 @@ func (s *Source) Gaps(r metadata.Range) (gaps []metadata.Range) {
 // firstLoss returns where the first offsets of r begin that should be in the
 // archive and are not, and why; or r.End and nil.
 func (s *Source) firstLoss(r metadata.Range) (int64, error) {
+	var losses []metadata.Range
 	for _, missing := range s.Layout.Missing(r) {
-		for _, lost := range missing.Without(s.Layout.Gaps...) {
-			cause := fmt.Errorf("%s: offsets %s are %w, and no gap is recorded there", s.Partition, lost, archive.ErrNotArchived)
-			for _, u := range s.unreadable {
-				if !u.Segment.Offsets.Intersect(lost).Empty() {
-					cause = u.Err
-				}
-			}
-			return lost.Start, fmt.Errorf("%w; --from-offset %d goes on after them", cause, lost.End)
+		losses = append(losses, missing.Without(s.Layout.Gaps...)...)
+	}
+	if len(losses) == 0 {
+		return r.End, nil
+	}
+	lost := losses[0]
+	cause := fmt.Errorf("%s: offsets %s are %w, and no gap is recorded there", s.Partition, lost, archive.ErrNotArchived)
+	for _, u := range s.unreadable {
+		if !u.Segment.Offsets.Intersect(lost).Empty() {
+			cause = u.Err
 		}
 	}
-	return r.End, nil
+	return lost.Start, fmt.Errorf("%w; --from-offset %d goes on after them", cause, lost.End)
 }
 
 // Size estimates the size of the batches in r.

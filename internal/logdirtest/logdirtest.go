@@ -1,5 +1,5 @@
-// Package logtest builds partition directories for tests, laid out as a broker would.
-package logtest
+// Package logdirtest builds partition directories for tests, laid out as a broker would.
+package logdirtest
 
 import (
 	"encoding/binary"
