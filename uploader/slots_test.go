@@ -1,0 +1,39 @@
+package uploader
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queue := &turns{free: 1}
+		release, _, _ := queue.take(t.Context(), new(int64), 0)
+		var order []string
+		for name, headroom := range map[string]time.Duration{"calm": time.Hour, "urgent": time.Second} {
+			go func() {
+				var last int64
+				for range 2 {
+					release, _, _ := queue.take(t.Context(), &last, headroom)
+					order = append(order, name)
+					time.Sleep(time.Minute)
+					release()
+				}
+			}()
+		}
+		gone, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, _, err := queue.take(gone, new(int64), 0); err == nil {
+			t.Error("a cancelled wait got a turn")
+		}
+		synctest.Wait()
+		release()
+		time.Sleep(time.Hour)
+		if want := []string{"urgent", "calm", "urgent", "calm"}; !slices.Equal(order, want) || queue.free != 1 {
+			t.Errorf("the turns went %v with %d left free, want %v", order, queue.free, want)
+		}
+	})
+}
