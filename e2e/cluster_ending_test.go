@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -62,7 +63,8 @@ func expectGoodEnding(t *testing.T, d *harness.Deployment, sidecars []*harness.S
 // produceSegments writes n records so large that each after the first rolls a segment of 1 MiB.
 func produceSegments(t *testing.T, k *harness.Kafka, topic string, partition int32, n int) []*kgo.Record {
 	t.Helper()
-	cl := k.NewProducer(t, kgo.ProducerBatchMaxBytes(700<<10))
+	// The short timeout gets past a frozen broker sooner.
+	cl := k.NewProducer(t, kgo.ProducerBatchMaxBytes(700<<10), kgo.RequestTimeoutOverhead(2*time.Second))
 	defer cl.Close()
 	records := make([]*kgo.Record, n)
 	for i := range records {

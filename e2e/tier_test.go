@@ -84,9 +84,13 @@ func awaitPartition(t *testing.T, s *harness.Sidecar, topic string, partition in
 }
 
 // catRecords returns what "tierd cat" prints. Its events have text keys and values.
-func catRecords(t *testing.T, d *harness.Deployment, topic string, partition int32, args ...string) (records []*kgo.Record) {
+func catRecords(t *testing.T, d *harness.Deployment, topic string, partition int32, args ...string) []*kgo.Record {
 	t.Helper()
-	out := d.MustRun(t, append([]string{"cat", "--topic", topic, "--partition", strconv.Itoa(int(partition))}, args...)...)
+	return recordsInCat(t, d.MustRun(t, append([]string{"cat", "--topic", topic, "--partition", strconv.Itoa(int(partition))}, args...)...))
+}
+
+func recordsInCat(t *testing.T, out string) (records []*kgo.Record) {
+	t.Helper()
 	lines := bufio.NewScanner(strings.NewReader(out))
 	for lines.Buffer(nil, 16*mebibyte); lines.Scan(); {
 		var line struct {
