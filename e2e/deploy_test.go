@@ -51,7 +51,7 @@ func readText(t *testing.T, path string) string {
 func TestDeployGoInstallInAFreshClone(t *testing.T) {
 	clone, bin := t.TempDir(), t.TempDir()
 	runProgram(t, "git", "clone", "--quiet", ".", clone)
-	harness.MustExec(t, harness.Command{Path: "go", Args: []string{"install", "./cmd/tierd"}, Dir: clone, Env: []string{"GOBIN=" + bin}, Timeout: buildTimeout})
+	harness.MustExec(t, harness.Command{Path: "go", Args: []string{"install", "./cmd/tierd"}, Dir: clone, Env: []string{"GOBIN=" + bin, "GOFLAGS=-buildvcs=auto"}, Timeout: buildTimeout})
 	if out := runProgram(t, filepath.Join(bin, "tierd"), "version"); !strings.HasPrefix(out, "tierd v") {
 		t.Errorf("the version is %q", out)
 	}
@@ -77,6 +77,9 @@ func installPackage(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Fatal("this test installs a package, so it needs root")
 	}
+	dist := t.TempDir()
+	runProgram(t, "make", "dist", "DIST_DIR="+dist, "DIST_ARCHES="+runtime.GOARCH, "VERSION=v1.2.3-rc.1")
+	harness.LockMachine(t)
 	_, noUser := user.Lookup("tierd")
 	_, noGroup := user.LookupGroup("tierd")
 	_, noSettings := os.Stat("/etc/tierd")
@@ -84,8 +87,6 @@ func installPackage(t *testing.T) {
 	if noUser == nil || noGroup == nil || noSettings == nil || noProgram == nil {
 		t.Fatal("this machine has a tierd of its own, which the test would remove")
 	}
-	dist := t.TempDir()
-	runProgram(t, "make", "dist", "DIST_DIR="+dist, "DIST_ARCHES="+runtime.GOARCH, "VERSION=v1.2.3-rc.1")
 	t.Cleanup(func() {
 		harness.Check(t, os.RemoveAll("/etc/tierd"))
 		runProgram(t, "dpkg", "--purge", "tierd")
@@ -99,7 +100,6 @@ func installPackage(t *testing.T) {
 
 // The test stands in for systemd: it runs the installed unit's command as the unit's user.
 func TestDeployPackageRunsTheMainJob(t *testing.T) {
-	harness.LockMachine(t)
 	installPackage(t)
 	k := harness.StartKafka(t, harness.KafkaConfig{Tiered: true})
 	b, admin, dir := k.Broker(1), harness.FreeAddr(t), harness.TempDir(t)
