@@ -38,7 +38,7 @@ type Options struct {
 }
 
 // Chunker makes streams that share one memory budget. It is safe for concurrent
-// use, and holds nothing while it is idle.
+// use, and costs next to nothing to make.
 type Chunker struct {
 	codec     Codec
 	chunkSize int

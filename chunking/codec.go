@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
@@ -15,7 +14,8 @@ import (
 // Codec says how a chunk is compressed. Its numbers are stored.
 type Codec uint8
 
-// The codecs. A chunk is one Zstandard frame, one S2 block, or its batches as they are.
+// The codecs. A chunk is one Zstandard frame or one S2 block of its batches,
+// with some fields masked as docs/format.md describes, or the batches as they are.
 const (
 	Zstd Codec = iota
 	S2
@@ -64,6 +64,9 @@ func (c Codec) Decode(src []byte, size int) (out []byte, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("decompress %s: %w", c, err)
 	}
+	if c != None {
+		mask(out)
+	}
 	return out, nil
 }
 
@@ -79,10 +82,6 @@ const (
 var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(min(runtime.GOMAXPROCS(0), maxWorkers)),
 	zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxBatchSize))
 
-// encoders are shared by all Chunkers, since one costs more to make than a
-// small segment does to write.
-var encoders = sync.Pool{New: func() any { return new(encoder) }}
-
 type encoder struct {
 	zstd *zstd.Encoder
 	out  bytes.Buffer
@@ -96,8 +95,9 @@ func (e *encoder) encode(codec Codec, src []byte) (_ []byte, err error) {
 		return s2.Encode(e.out.AvailableBuffer(), src), nil
 	}
 	if e.zstd == nil {
-		// The seal has a checksum, so the frame needs none.
-		e.zstd, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(zstdWindow),
+		// The seal has a checksum, so the frame needs none. With the window set
+		// first, the level keeps blocks of full size.
+		e.zstd, err = zstd.NewWriter(nil, zstd.WithWindowSize(zstdWindow), zstd.WithEncoderLevel(zstd.SpeedFastest),
 			zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false))
 		if err != nil {
 			return nil, err
@@ -113,5 +113,5 @@ func (e *encoder) release() {
 	if e.out.Cap() > maxPooled {
 		e.out = bytes.Buffer{}
 	}
-	encoders.Put(e)
+	encoders.put(e, encoderSize)
 }

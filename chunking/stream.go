@@ -1,6 +1,7 @@
 package chunking
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -93,7 +94,7 @@ func guard(f func() error) (err error) {
 }
 
 func (s *Stream) finish(j *job, n int) error {
-	c, chunk := s.cutter.Chunker, (*j.bytes)[:j.Size]
+	c, chunk := s.cutter.Chunker, j.bytes[:j.Size]
 	for rest := chunk; len(rest) > 0; {
 		h, err := batch.Check(rest)
 		if err != nil {
@@ -107,17 +108,20 @@ func (s *Stream) finish(j *job, n int) error {
 			return err
 		}
 		defer c.encoding.Release(1)
-		e, _ := encoders.Get().(*encoder)
+		e := cmp.Or(encoders.get(encoderSize), new(encoder))
 		defer e.release()
+		mask(chunk)
 		compressed, err := e.encode(c.codec, chunk)
 		if err != nil {
 			return err
 		}
 		if len(compressed) < j.Size-j.Size/minSaving {
 			j.Codec, chunk = c.codec, compressed
+		} else {
+			mask(chunk)
 		}
 	}
-	j.sealed = s.seal((*j.bytes)[:0], chunk, n)
+	j.sealed = s.seal(j.bytes[:0], chunk, n)
 	j.Stored = len(j.sealed)
 	return nil
 }

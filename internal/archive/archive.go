@@ -75,6 +75,8 @@ type Archive struct {
 	chunker *chunking.Chunker
 	keys    keyCache
 	reader  *reader
+	// registry is nil if there is none.
+	registry prometheus.Registerer
 }
 
 // New returns the archive of a cluster. It does not touch the store.
@@ -91,11 +93,22 @@ func New(store backend.Store, cluster string, opts Options) (*Archive, error) {
 	if a.reader, err = newSharedReader(a, opts); err != nil {
 		return nil, err
 	}
+	if a.registry = opts.Registerer; a.registry != nil {
+		if err := a.registry.Register(collector{a.reader}); err != nil {
+			return nil, err
+		}
+	}
 	return a, nil
 }
 
-// Close ends the reads that are under way. It leaves the store open.
-func (a *Archive) Close() { a.reader.close() }
+// Close ends the reads that are under way, and withdraws the metrics. It leaves
+// the store open.
+func (a *Archive) Close() {
+	a.reader.close()
+	if a.registry != nil {
+		a.registry.Unregister(collector{a.reader})
+	}
+}
 
 // about names the partition and segment in an error, if there is one.
 func about(p metadata.Partition, s *metadata.Segment, err error) error {

@@ -255,4 +255,6 @@ func TestMetrics(t *testing.T) {
 	if got["tierd_cache_hits_total"] != 2 || got["tierd_cache_misses_total"] != 1 || got["tierd_cache_fetched_bytes_total"] != float64(s.Stored) || got["tierd_cache_memory_bytes"] < float64(s.Size) {
 		t.Fatal(got)
 	}
+	f.Close()
+	f.open(Options{Registerer: registry})
 }

@@ -109,6 +109,38 @@ func docArchiveKey(id string) []byte {
 	panic("no wrap of " + id)
 }
 
+func docUnmask(chunk []byte) []byte {
+	xor := func(varint []byte, n int) {
+		for i := range varint {
+			varint[i] ^= byte(2 * n >> (7 * i) & 0x7f)
+		}
+	}
+	for rest := chunk; len(rest) > 0; {
+		batch := rest[:12+be.Uint32(rest[8:])]
+		rest = rest[len(batch):]
+		at := 61
+		next := func() (value int, varint []byte) {
+			v, width := binary.Varint(batch[at:])
+			at += width
+			return int(v), batch[at-width : at]
+		}
+		for place := 0; at < len(batch) && batch[22]&7 == 0; place++ {
+			length, _ := next()
+			end := at + length
+			at++
+			next()
+			_, offsetDelta := next()
+			xor(offsetDelta, place)
+			keyLength, _ := next()
+			at += max(keyLength, 0)
+			_, valueLength := next()
+			xor(valueLength, max(end-at-1, 0))
+			at = end
+		}
+	}
+	return chunk
+}
+
 func docSegment(manifest string) (batches []byte) {
 	h, body, tail := docEnvelope(manifest, "M")
 	var dataKey []byte
@@ -132,9 +164,9 @@ func docSegment(manifest string) (batches []byte) {
 		}
 		switch entry[32] {
 		case 0:
-			chunk = sure(decoder.DecodeAll(chunk, nil))
+			chunk = docUnmask(sure(decoder.DecodeAll(chunk, nil)))
 		case 1:
-			chunk = sure(s2.Decode(nil, chunk))
+			chunk = docUnmask(sure(s2.Decode(nil, chunk)))
 		}
 		require(len(chunk) == int(be.Uint32(entry[24:])), "a chunk's size")
 		batches = append(batches, chunk...)

@@ -98,9 +98,6 @@ func newSharedReader(a *Archive, opts Options) (r *reader, err error) {
 		r.manifests.limit = manifestMemory
 		r.disk, err = openDiskCache(c.Dir, c.DiskBytes, opts.Logger, r.metrics)
 	}
-	if err == nil && opts.Registerer != nil {
-		err = opts.Registerer.Register(collector{r})
-	}
 	return r, err
 }
 
