@@ -162,6 +162,7 @@ func TestDeploySidecarRunsAsTheManifestSays(t *testing.T) {
 	if sidecar.Readiness != nil || sidecar.Startup != nil {
 		t.Error("the sidecar has a probe that the broker would wait for")
 	}
+	run := harness.Command{Path: harness.TierdPath(t), Env: []string{"TIERD_SERVICE_HOST=10.0.0.1", "TIERD_PORT=tcp://10.0.0.1:9405"}}
 	root := harness.TempDir(t)
 	server := properties.MustLoadFile(filepath.Join(harness.Root(t), "deploy/kubernetes/server.properties"), properties.UTF8)
 	for _, listener := range []string{"INTERNAL://:9092", "TIERED://127.0.0.1:9095", "TIERED://$host:9094"} {
@@ -178,7 +179,6 @@ func TestDeploySidecarRunsAsTheManifestSays(t *testing.T) {
 		"127.0.0.1:9092", b.Addr, "127.0.0.1:9095", b.TieredAddr, "=:9094", "="+b.GatewayAddr, "=:"+sidecar.Liveness.Get.Port, "="+admin).Replace
 	mountVolumes(t, pod, configMaps, root, local)
 
-	run := harness.Command{Path: harness.TierdPath(t), Env: []string{"TIERD_SERVICE_HOST=10.0.0.1", "TIERD_PORT=tcp://10.0.0.1:9405"}}
 	for _, arg := range sidecar.Args {
 		run.Args = append(run.Args, local(arg))
 	}
