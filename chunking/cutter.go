@@ -51,7 +51,7 @@ func (c *cutter) cut(ctx context.Context, j *job) error {
 // batch like the last one would fit, and then batch by batch, so that little
 // more than a header is carried over. That header lands in the buffer's sealRoom.
 func (c *cutter) fill(j *job, size int) error {
-	buf := append(j.bytes[:0], c.carry...)
+	buf := j.bytes[:copy(j.bytes, c.carry)]
 	for {
 		var err error
 		if buf, err = c.read(buf, j.Size+batch.HeaderSize, size); err != nil {
@@ -90,7 +90,7 @@ func (c *cutter) read(buf []byte, need, size int) ([]byte, error) {
 		n, err := c.src.Read(buf[len(buf):limit])
 		buf = buf[:len(buf)+n]
 		switch {
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a failure
+		case err == io.EOF: // a wrapped EOF is a failure
 			c.eof = true
 		case err != nil:
 			return nil, err

@@ -122,7 +122,7 @@ func (a *Archive) get(ctx context.Context, key string, k kind) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer body.Close() //nolint:errcheck // the checksum vouches for what was read
+	defer body.Close()
 	raw, err := io.ReadAll(io.LimitReader(body, int64(k.limit())+1))
 	if err == nil && len(raw) > k.limit() {
 		err = damaged("it is above the limit of %d MiB", k.limit()>>20)

@@ -67,7 +67,7 @@ func (r *reader) request(seg *openSegment, first, count int, deliver func([]byte
 	if err != nil {
 		return r.explain(ctx, key, end, err)
 	}
-	defer body.Close() //nolint:errcheck // checksums vouch for what was read
+	defer body.Close()
 	for i, c := range chunks {
 		sealed := make([]byte, c.Stored)
 		if _, err := io.ReadFull(watched{body, watchdog}, sealed); err != nil {

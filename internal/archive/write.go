@@ -47,7 +47,7 @@ func (a *Archive) putData(ctx context.Context, d *Draft, batches io.Reader) (err
 		d.dataKey = crypto.NewKey()
 	}
 	stream := a.chunker.Cut(ctx, batches, chunking.Hooks{Accept: d.accept, Seal: crypto.NewSealer(s.ID, d.dataKey).Seal})
-	defer stream.Close() //nolint:errcheck // frees the buffers should the store panic
+	defer stream.Close() // frees the buffers should the store panic
 	putErr := a.store.Put(ctx, a.dataKey(d.partition, s), stream)
 	d.Chunks, err = stream.Close()
 	// The stream's own failure is the cause, however the store reports it.
