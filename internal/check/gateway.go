@@ -61,12 +61,20 @@ func (c *checker) noGateway(ctx context.Context) {
 	fix := ""
 	if c.kafka != nil && c.identity != nil {
 		if brokers, err := c.brokerListeners(ctx); err == nil {
-			fix = "# server.properties, on every broker with its own host name\n" +
-				brokers[0].linesWith(suggestedListener, c.cfg.Kafka.SecurityProtocol, suggestedUpstream, suggestedListen) +
-				"\n# tierd's settings\ngateway.listen=" + suggestedListen + "\ngateway.upstream=" + suggestedUpstream
+			fix = gatewayLines(brokers[0], c.cfg.Kafka.SecurityProtocol)
 		}
 	}
 	c.mend(Warn, fix, "gateway.listen is not set. Without a gateway consumers cannot reach trimmed offsets: one that falls behind skips them, and only `tierd cat` and `tierd restore` read them")
+}
+
+// gatewayLines gives the settings that add a gateway, and the broker's part unless it has that already.
+func gatewayLines(b *listeners, protocol string) string {
+	const own = "# tierd's settings\ngateway.listen=%s\ngateway.upstream=%s"
+	if l, found := b.find(suggestedListener); found && !l.bypassed() {
+		return fmt.Sprintf(own, ":"+portOf(l.advertised), l.bound)
+	}
+	return "# server.properties, on every broker with its own host name\n" +
+		b.linesWith(suggestedListener, protocol, suggestedUpstream, suggestedListen) + "\n" + fmt.Sprintf(own, suggestedListen, suggestedUpstream)
 }
 
 // checkOwnListener finds the listener behind this gateway.

@@ -91,7 +91,8 @@ func readBack(ctx context.Context, store backend.Store, key string) error {
 	return nil
 }
 
-// storeFix gives what to paste if err is for want of a permission or a directory.
+// storeFix gives what to paste if err is for want of a permission. A missing
+// directory gets no command, as it may be a volume that is not mounted.
 func storeFix(cfg *config.Config, err error) string {
 	at, parseErr := url.Parse(cfg.RemoteURL)
 	if parseErr != nil || at.Scheme == "" {
@@ -105,7 +106,7 @@ func storeFix(cfg *config.Config, err error) string {
 	case at.Scheme == "hdfs" && denied:
 		owner, _, _ := strings.Cut(strings.ReplaceAll(cfg.HDFS.KerberosPrincipal, "@", "/"), "/")
 		return fmt.Sprintf("hdfs dfs -mkdir -p %s\nhdfs dfs -chown -R %s %[1]s", quote(cfg.RemoteURL), quote(cmp.Or(owner, cfg.HDFS.User, userName())))
-	case at.Scheme != "hdfs" && (denied || errors.Is(err, fs.ErrNotExist) || errors.Is(err, backend.ErrNoRoot)):
+	case denied:
 		return fmt.Sprintf("sudo install -d -m 750 -o %s %s", quote(userName()), quote(at.Path))
 	}
 	return ""
