@@ -12,7 +12,7 @@ import (
 
 var (
 	simHistories = flag.Int("sim.histories", 100, "how many histories TestSimulation runs")
-	simSteps     = flag.Int("sim.steps", 20, "the most events in a history beyond ten, not counting those while a sidecar is frozen")
+	simSteps     = flag.Int("sim.steps", 60, "the most events in a history beyond the first ten")
 	simSeed      = flag.Uint64("sim.seed", 1, "the seed of the first history")
 	simTrace     = flag.Bool("sim.trace", false, "show every request in a failed history")
 )

@@ -34,7 +34,7 @@ var simTopic, simPartition = func() (string, metadata.Partition) {
 }()
 
 // world is one history: a model cluster, a store, a log, and real sidecars.
-// Nothing in it runs in parallel, so a seed gives the same history again.
+// Only one of them runs at a time, so a seed gives the same history again.
 type world struct {
 	ctx  context.Context
 	rand *rand.Rand
@@ -60,7 +60,8 @@ type world struct {
 	fault      func(p *process, point string) error
 	lateWrites bool
 	late       []func()
-	frozen     int
+	frozen     []chan struct{}
+	baton      chan struct{} // passes from the running sidecar back to the world
 
 	destroyed []*metadata.Segment
 	tracing   bool
@@ -72,7 +73,7 @@ type world struct {
 func newWorld(ctx context.Context, seed uint64) *world {
 	w := &world{
 		ctx: ctx, rand: rand.New(rand.NewPCG(seed, 0)), now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-		keyring: crypto.NewKeyring(), log: &simTopicLog{}, steward: 1, seen: map[string]int{},
+		keyring: crypto.NewKeyring(), log: &simTopicLog{}, steward: 1, baton: make(chan struct{}), seen: map[string]int{},
 		retention: metadata.Retention{Ms: -1, Bytes: -1},
 		fault:     func(*process, string) error { return nil },
 	}
@@ -97,7 +98,7 @@ func (w *world) chance(p float64) bool { return w.rand.Float64() < p }
 
 func (w *world) note(format string, args ...any) {
 	if w.tracing {
-		w.trace = append(w.trace, strings.Repeat("    ", w.frozen)+fmt.Sprintf(format, args...))
+		w.trace = append(w.trace, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -143,12 +144,34 @@ func (w *world) scan(i int) {
 	}
 	w.note("sidecar %d scans beside broker %d", i, p.broker.id)
 	p.busy = true
-	_ = p.uploader.Scan(w.ctx)
-	p.busy = false
-	for _, status := range p.uploader.Partitions() {
-		if strings.Contains(status.WaitingFor, "a fault in tierd") {
-			w.failf("sidecar %d: %s", i, status.WaitingFor)
+	go func() {
+		_ = p.uploader.Scan(w.ctx)
+		for _, status := range p.uploader.Partitions() {
+			if strings.Contains(status.WaitingFor, "a fault in tierd") {
+				w.failf("sidecar %d: %s", i, status.WaitingFor)
+			}
 		}
+		p.busy = false
+		w.baton <- struct{}{}
+	}()
+	<-w.baton
+}
+
+// freeze stops the running sidecar where it is, until wake picks it.
+func (w *world) freeze() {
+	thaw := make(chan struct{})
+	w.frozen = append(w.frozen, thaw)
+	w.baton <- struct{}{}
+	<-thaw
+}
+
+func (w *world) wake() {
+	if len(w.frozen) > 0 {
+		i := w.rand.IntN(len(w.frozen))
+		thaw := w.frozen[i]
+		w.frozen = slices.Delete(w.frozen, i, i+1)
+		close(thaw)
+		<-w.baton
 	}
 }
 
@@ -173,6 +196,7 @@ func events() []event {
 		}},
 		{"the leader's sidecar scans", 45, func(w *world) { w.scan(int(w.leader.id) - 1) }},
 		{"a sidecar scans", 20, func(w *world) { w.scan(w.rand.IntN(len(w.sidecars))) }},
+		{"a frozen sidecar wakes", 50, (*world).wake},
 		{"time passes", 15, (*world).passTime},
 		{"a clean election", 10, func(w *world) {
 			if b := w.anyBroker(); b.inSync {
@@ -254,13 +278,10 @@ func (w *world) randomFault(p *process, point string) error {
 	case roll < 0.009:
 		w.note("! dies %s", point)
 		p.dead = true
-	case roll < 0.024 && w.frozen < 2:
+	case roll < 0.02 || roll < 0.08 && (strings.HasPrefix(point, "before append") || strings.HasPrefix(point, "before put")):
 		w.note("! freezes %s", point)
-		w.frozen++
-		for range 1 + w.rand.IntN(6) {
-			w.step()
-		}
-		w.frozen--
+		w.freeze()
+		w.note("  the sidecar beside broker %d goes on %s", p.broker.id, point)
 	case *simTrace:
 		w.note(". %s", point)
 	}
@@ -280,7 +301,7 @@ func (w *world) passTime() {
 
 // mistakeRetention lowers a recorded retention, for less than the change delay.
 func (w *world) mistakeRetention() {
-	if !w.mistake.IsZero() || w.seen["mistake"] > 0 || w.frozen > 0 {
+	if !w.mistake.IsZero() || w.seen["mistake"] > 0 || len(w.frozen) > 0 {
 		return
 	}
 	if w.store.state(w.leader.topic).Newest(metadata.TopicNote).Topic != nil {
@@ -307,7 +328,7 @@ func (w *world) partition() metadata.Partition {
 // a sidecar's look at it and the trim that follows.
 func (w *world) removeObject() {
 	stored := w.store.state(w.leader.topic)
-	if w.frozen > 0 || len(stored.Segments) == 0 {
+	if len(w.frozen) > 0 || len(stored.Segments) == 0 {
 		return
 	}
 	victim := stored.Segments[w.rand.IntN(len(stored.Segments))]
@@ -355,7 +376,8 @@ func (w *world) purge() {
 func (w *world) settle() {
 	w.note("the faults end")
 	w.fault, w.lateWrites = func(*process, string) error { return nil }, false
-	for len(w.late) > 0 {
+	for len(w.late)+len(w.frozen) > 0 {
+		w.wake()
 		w.landLateWrite()
 	}
 	w.setRetention(w.retention)
