@@ -129,7 +129,7 @@ func call[T any](ctx context.Context, c *Client, method, path, topic string) (bo
 	} else if err != nil {
 		return body, fmt.Errorf("the daemon at %s did not answer: %w", c.base.Host, errors.Unwrap(err))
 	}
-	defer resp.Body.Close() //nolint:errcheck // only read
+	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		return body, c.refusal(resp)
 	}

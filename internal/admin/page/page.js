@@ -21,8 +21,14 @@ const tenths = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const count = (n) => whole.format(n);
 const range = (first, last) => `${count(first)} – ${count(last)}`;
 const nameOf = (p) => `${p.topic}-${p.partition}`;
-const saved = (p) => Math.max(0, p.remote_bytes - Math.max(0, p.local_bytes));
 const trouble = (p) => 2 * (p.warnings.length > 0) + (p.waiting_for !== "");
+
+// saved estimates, from offsets, the archived bytes that have left this broker.
+function saved(p) {
+  if (p.local_start_offset < 0) return p.deleted ? p.remote_bytes : 0;
+  const share = (p.local_start_offset - p.remote_start_offset) / (p.remote_end_offset + 1 - p.remote_start_offset);
+  return p.remote_bytes * Math.min(1, Math.max(0, share));
+}
 
 function scaled(n, units) {
   const [size, unit] = units.findLast(([size]) => n >= size) ?? units[0];
@@ -85,7 +91,7 @@ function showStatus(s) {
     ["Last scan", s.last_scan && new Date(s.last_scan).toLocaleTimeString()], ["Version", s.version],
   ]));
   const ratio = b.stored_bytes > 0 ? `, ${tenths.format(b.remote_bytes / b.stored_bytes)} to 1` : "";
-  const headroom = b.headroom_seconds < 0 ? "nothing uncopied is at risk" : `broker deletes uncopied data in ${seconds(b.headroom_seconds)}`;
+  const headroom = b.headroom_seconds < 0 ? "nothing uncopied is at risk" : `${seconds(b.headroom_seconds)} ahead of broker retention`;
   $("cards").replaceChildren(
     card("Partitions", count(b.partitions), "", `${count(b.leading)} led here, ${count(b.waiting)} waiting`),
     card("Saved on this broker", bytes(view.partitions.reduce((sum, p) => sum + saved(p), 0)), "", `${bytes(b.local_bytes)} still on disk`),
