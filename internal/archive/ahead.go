@@ -55,7 +55,7 @@ func (r *reader) follow(q query, piece metadata.Piece, next int64) {
 		r.runs.put(to, run, 1)
 	}
 	p := plan{reader: r, now: now, span: min(spanSize, r.prefetch, r.ahead.limit/2, share)}
-	p.depth = min(r.prefetch, run*p.span, max(share-p.span, p.span/2))
+	p.depth = min(r.prefetch, (run+1)*p.span, max(share-p.span, p.span/2))
 	if share >= spanSize {
 		p.decode = r.decodeAhead
 	}
@@ -79,8 +79,13 @@ type plan struct {
 
 func (p *plan) walk(q query, first metadata.Piece) {
 	later := q.layout.Within(metadata.Range{Start: first.End, End: q.offsets.End})
-	pieces := append([]metadata.Piece{first}, later[:min(len(later), maxSegmentsAhead)]...)
-	for _, piece := range pieces {
+	later = later[:min(len(later), maxSegmentsAhead)]
+	// Manifests go first, and further, or a border would cost two round trips.
+	for i, stored := 0, int64(0); i < len(later) && stored < p.depth; i++ {
+		p.startOpening(q.partition, later[i].Segment)
+		stored += later[i].Segment.Stored
+	}
+	for _, piece := range append([]metadata.Piece{first}, later...) {
 		if p.distance >= p.depth {
 			return
 		}
