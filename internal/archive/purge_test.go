@@ -62,7 +62,7 @@ var purges = map[string]struct {
 	"only halves":      {func(s *scene) { s.drop(s.header(s.a), s.header(s.b), s.header(s.c)) }, 200, "200: 200..299", "orphan 200..299"},
 	"flipped manifest": {func(s *scene) { s.flip(s.header(s.c), 30) }, mistyped, "300: ", ""},
 	"unfinished uploads": {func(s *scene) {
-		s.store = &interrupted{s.spy, []string{s.data(planOf(firstEpoch, span(50, 120))), s.data(planOf(firstEpoch, span(300, 400)))}}
+		s.store = &interrupted{Store: s.spy, keys: []string{s.data(planOf(firstEpoch, span(50, 120))), s.data(planOf(firstEpoch, span(300, 400)))}}
 	}, PurgeAll, "300: ", "orphan 300..399"},
 	"two branches":          {(*scene).elect, PurgeAll, "180: ", ""},
 	"below the fork":        {(*scene).elect, 100, "100: 100..199, 150..179, 200..299", "superseded 150..299"},

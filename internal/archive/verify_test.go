@@ -8,6 +8,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -103,6 +104,7 @@ func digestOf(findings []Finding) string {
 // interrupted is a store with unfinished Puts.
 type interrupted struct {
 	backend.Store
+	mu   sync.Mutex // deletes run in parallel
 	keys []string
 }
 
@@ -117,6 +119,8 @@ func (l *interrupted) Unfinished(context.Context, string) iter.Seq2[string, erro
 }
 
 func (l *interrupted) Delete(ctx context.Context, key string) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if i := slices.Index(l.keys, key); i >= 0 {
 		l.keys[i] = "gone"
 	}
@@ -150,18 +154,20 @@ func TestVerifyNamesEachFault(t *testing.T) {
 		"copy under way":             {func(s *scene) { s.drop(s.header(s.c)) }, "orphan 200..299", same, false},
 		"failed attempt":             {func(s *scene) { s.drop(s.header(s.put(50, 150))) }, "orphan 50..149", same, false},
 		"attempt in a gap":           {func(s *scene) { s.drop(s.header(s.b)); s.record(metadata.Note{Gap: new(span(100, 200))}) }, "orphan 100..199; gap 100..199", same, false},
-		"unfinished upload":          {func(s *scene) { s.store = &interrupted{s.spy, []string{s.data(planOf(firstEpoch, span(300, 400)))}} }, "orphan 300..399", same, false},
-		"hole":                       {func(s *scene) { s.drop(s.header(s.b), s.data(s.b)) }, "hole 100..199 lost 100..199", same, true},
-		"hole beside a gap":          {func(s *scene) { s.put(400, 450); s.record(metadata.Note{Gap: new(span(300, 350))}) }, "gap 300..349; hole 350..399 lost 350..399", same, true},
-		"hole above the floor":       {func(s *scene) { s.floor(50); s.drop(s.header(s.a), s.data(s.a)) }, "hole 50..99 lost 50..99", same, true},
-		"late start":                 {func(s *scene) { s.drop(s.header(s.a), s.data(s.a)) }, "", same, false},
-		"expiry under way":           {func(s *scene) { s.floor(200); s.drop(s.header(s.a), s.data(s.b)) }, "orphan 0..99; orphan 100..199", same, false},
-		"note flipped":               {func(s *scene) { s.flip(s.record(metadata.Note{History: firstEpoch}), 20); s.drop(s.data(s.c)) }, "damaged_note; missing_data 200..299 lost 200..299", same, true},
-		"later note":                 {func(s *scene) { s.fromTheFuture(s.record(metadata.Note{History: firstEpoch})) }, "unknown_version", same, true},
-		"history missing":            {func(s *scene) { s.drop(s.stored().Listing.Notes[0].Key) }, "missing_history 0..299", same, true},
-		"superseded":                 {func(s *scene) { s.record(metadata.Note{History: electedAt150}); s.putIn(electedAt150, 150, 180) }, "superseded 150..299", same, false},
-		"superseded and missing":     {func(s *scene) { s.record(metadata.Note{History: electedAt150}); s.drop(s.data(s.b)) }, "missing_data 100..199 lost 100..149; superseded 150..299", same, true},
-		"unproven":                   {func(s *scene) { s.record(metadata.Note{History: metadata.History{{Number: 4, Start: 500}}}) }, "unproven 0..299", same, false},
+		"unfinished upload": {func(s *scene) {
+			s.store = &interrupted{Store: s.spy, keys: []string{s.data(planOf(firstEpoch, span(300, 400)))}}
+		}, "orphan 300..399", same, false},
+		"hole":                   {func(s *scene) { s.drop(s.header(s.b), s.data(s.b)) }, "hole 100..199 lost 100..199", same, true},
+		"hole beside a gap":      {func(s *scene) { s.put(400, 450); s.record(metadata.Note{Gap: new(span(300, 350))}) }, "gap 300..349; hole 350..399 lost 350..399", same, true},
+		"hole above the floor":   {func(s *scene) { s.floor(50); s.drop(s.header(s.a), s.data(s.a)) }, "hole 50..99 lost 50..99", same, true},
+		"late start":             {func(s *scene) { s.drop(s.header(s.a), s.data(s.a)) }, "", same, false},
+		"expiry under way":       {func(s *scene) { s.floor(200); s.drop(s.header(s.a), s.data(s.b)) }, "orphan 0..99; orphan 100..199", same, false},
+		"note flipped":           {func(s *scene) { s.flip(s.record(metadata.Note{History: firstEpoch}), 20); s.drop(s.data(s.c)) }, "damaged_note; missing_data 200..299 lost 200..299", same, true},
+		"later note":             {func(s *scene) { s.fromTheFuture(s.record(metadata.Note{History: firstEpoch})) }, "unknown_version", same, true},
+		"history missing":        {func(s *scene) { s.drop(s.stored().Listing.Notes[0].Key) }, "missing_history 0..299", same, true},
+		"superseded":             {func(s *scene) { s.record(metadata.Note{History: electedAt150}); s.putIn(electedAt150, 150, 180) }, "superseded 150..299", same, false},
+		"superseded and missing": {func(s *scene) { s.record(metadata.Note{History: electedAt150}); s.drop(s.data(s.b)) }, "missing_data 100..199 lost 100..149; superseded 150..299", same, true},
+		"unproven":               {func(s *scene) { s.record(metadata.Note{History: metadata.History{{Number: 4, Start: 500}}}) }, "unproven 0..299", same, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.deep == same {
