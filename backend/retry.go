@@ -137,7 +137,7 @@ func (r *resumingReader) Read(p []byte) (n int, err error) {
 				r.length -= int64(n)
 			}
 		}
-		if err == nil || err == io.EOF { //nolint:errorlint // A wrapped EOF is a failure, not the end.
+		if err == nil || err == io.EOF { // A wrapped EOF is a failure, not the end.
 			return n, err
 		}
 		_ = r.Close()

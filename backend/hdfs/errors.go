@@ -45,6 +45,9 @@ func explainRemote(remote hdfs.Error) error {
 	return err
 }
 
+// noneActive reports whether no NameNode took the request. The library says so only in words.
+func noneActive(err error) bool { return strings.Contains(err.Error(), "no available namenodes") }
+
 // Flags of a file's status.
 const (
 	inEncryptionZone = 2

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// step is the most that is written under one deadline.
-	step = 1 << 20
+	// pieceSize is the most that is written under one deadline.
+	pieceSize = 1 << 20
 	// createAttempts bounds the races that a Put may lose to prune.
 	createAttempts = 20
 )
@@ -57,10 +57,10 @@ func (s *Store) create(ctx context.Context, key string) (*writer, error) {
 func (w *writer) fill(src io.Reader) error {
 	_, err := io.Copy(w, src)
 	if err == nil {
-		err = w.session.run(w.ctx, w.closeFile)
+		err = w.closeFile()
 	}
 	if err == nil {
-		err = w.session.run(w.ctx, w.publish)
+		err = w.run(w.publish)
 	}
 	if err != nil {
 		w.abandon(err)
@@ -127,44 +127,54 @@ func (w *writer) makeDir() error {
 func (w *writer) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		if w.size > 0 && w.size%w.blockSize == 0 {
-			if err := w.session.run(w.ctx, w.nextBlock); err != nil {
+			if err := w.nextBlock(); err != nil {
 				return written, err
 			}
 		}
-		n := int(min(int64(len(p)-written), step, w.blockSize-w.size%w.blockSize))
-		err = w.session.run(w.ctx, func() (err error) {
-			n, err = w.file.Write(p[written : written+n])
-			written += n
-			w.size += int64(n)
+		n := int(min(int64(len(p)-written), pieceSize, w.blockSize-w.size%w.blockSize))
+		piece := p[written : written+n]
+		err = w.run(func() error {
+			n, err := w.file.Write(piece)
+			piece, written, w.size = piece[n:], written+n, w.size+int64(n)
 			return err
 		})
 	}
 	return written, err
 }
 
+// run repeats a step, until its deadline, while the NameNode has not yet heard
+// from the DataNodes or while none is active. Neither answer has changed the
+// file, and the source cannot be read again.
+func (w *writer) run(step func() error) error {
+	return w.session.run(w.ctx, func() error {
+		for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+			err := step()
+			if err == nil || w.session.life.Err() != nil || !hdfs.IsErrReplicating(err) && !noneActive(err) {
+				return err
+			}
+			time.Sleep(pause)
+		}
+	})
+}
+
 func (w *writer) nextBlock() error {
 	if err := w.closeFile(); err != nil {
 		return err
 	}
-	file, err := w.session.Append(w.temp)
-	if err == nil {
-		w.file = file
-	}
-	return err
+	return w.run(func() error {
+		file, err := w.session.Append(w.temp)
+		if err == nil {
+			w.file = file
+		}
+		return err
+	})
 }
 
-// closeFile returns once the NameNode has heard from the DataNodes. The
-// session's deadline ends the wait.
 func (w *writer) closeFile() error {
-	if err := w.file.Hsync(); err != nil {
+	if err := w.run(w.file.Hsync); err != nil {
 		return err
 	}
-	for pause := time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
-		if err := w.file.Close(); !hdfs.IsErrReplicating(err) {
-			return err
-		}
-		time.Sleep(pause)
-	}
+	return w.run(w.file.Close)
 }
 
 func (w *writer) publish() error {
