@@ -17,7 +17,7 @@ import (
 // with exported names only.
 func TestTierAsALibrary(t *testing.T) {
 	k := harness.SharedBroker(t)
-	topic := k.CreateTopic(t, harness.Topic{Config: smallSegments(nil)})
+	topic := k.CreateTopic(t, harness.Topic{Name: harness.Name("library"), Config: smallSegments(nil)})
 	k.Produce(t, topic, 0, 15_000)
 	store, keyring := memory.New(), crypto.NewKeyring()
 	policy := uploader.DefaultPolicy()
