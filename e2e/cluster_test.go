@@ -1,0 +1,187 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd-io/tierd/internal/harness"
+	"github.com/tierd-io/tierd/uploader"
+)
+
+func TestClusterNewLeaderCopiesOnlyWhatIsMissing(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1, 2, 3)
+	// Borders are random, so go on until a leader has found its log start inside a file.
+	for moves, inside := int32(1), false; moves <= 3 || !inside; moves++ {
+		if moves > 12 {
+			t.Fatal("the replicas rolled at the same offsets")
+		}
+		next := r.k.Broker(moves%3 + 1)
+		start := r.k.LogStart(t, r.topic, 0)
+		bases := segmentBases(t, next, r.topic)
+		inside = inside || bases[0] < start && !slices.Contains(bases, start)
+		r.lead(next.ID)
+	}
+	r.end()
+	var next int64
+	epochs := map[int32]bool{}
+	for _, s := range r.archived(r.topic) {
+		if s.StartOffset != next {
+			t.Errorf("offsets %d..%d follow a segment that ends before %d", s.StartOffset, s.EndOffset, next)
+		}
+		next, epochs[s.LeaderEpoch] = s.EndOffset+1, true
+	}
+	if len(epochs) < 4 {
+		t.Errorf("only the leaders of epochs %v copied", epochs)
+	}
+}
+
+func TestClusterLeaderMovesInMidUpload(t *testing.T) {
+	t.Parallel()
+	r := newS3ClusterRig(t)
+	for _, object := range []string{".data", ".manifest"} {
+		release := r.holdUpload(object)
+		r.lead(2)
+		release()
+		r.lead(1)
+	}
+	r.end()
+}
+
+func TestClusterSidecarKilledInMidUpload(t *testing.T) {
+	t.Parallel()
+	r := newS3ClusterRig(t)
+	for _, object := range []string{".data", ".manifest"} {
+		release := r.holdUpload(object)
+		r.beside(1).Restart(t)
+		r.awaitTrimBy(1)
+		release()
+	}
+	r.end()
+}
+
+func TestClusterFrozenSidecarWakesAfterAnotherTookOver(t *testing.T) {
+	t.Parallel()
+	r := newS3ClusterRig(t)
+	release := r.holdUpload(".manifest")
+	r.beside(1).Freeze(t)
+	r.lead(2)
+	release()
+	r.beside(1).Thaw(t)
+	awaitPartition(t, r.beside(1), r.topic, 0, "the woken sidecar to stand by", func(p uploader.PartitionStatus) bool { return !p.Leader && p.WaitingFor == "" })
+	r.lead(1)
+	r.end()
+}
+
+func TestClusterTwoSidecarsOnOneBroker(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1, 2, 3)
+	twin := r.d.Start(t, r.k.Broker(1), nil)
+	r.sidecars = append(r.sidecars, twin)
+	for range 2 {
+		for _, s := range []*harness.Sidecar{twin, r.beside(1)} {
+			before, _ := s.Metric("tierd_copied_bytes_total") // there is no sample before the first scan
+			s.Await(t, "a copy by each of the two", func() error {
+				now, err := s.Metric("tierd_copied_bytes_total")
+				return harness.Expect(now > before, "it stays at %v bytes (%v)", now, err)
+			})
+		}
+		r.awaitTrimBy(1)
+	}
+	r.end()
+	for _, s := range []*harness.Sidecar{twin, r.beside(1)} {
+		status := awaitPartition(t, s, r.topic, 0, "both to come to rest", func(p uploader.PartitionStatus) bool { return p.Leader && p.WaitingFor == "" })
+		if len(status.Warnings) > 0 {
+			t.Errorf("false alarms: %v", status.Warnings)
+		}
+	}
+}
+
+func TestClusterReassignmentAndMorePartitions(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1)
+	// The second move comes back to a broker whose directory was deleted.
+	for _, replicas := range [][]int32{{2, 3}, {1}} {
+		r.k.Reassign(t, r.topic, 0, replicas...)
+		r.awaitTrimBy(replicas[0])
+	}
+	added, err := r.k.Admin.CreatePartitions(harness.Context(t), 1, r.topic)
+	harness.Check(t, err)
+	harness.Check(t, added.Error())
+	r.k.LogEnd(t, r.topic, 1)
+	r.end(ending{topic: r.topic, partition: 1, kept: r.k.Produce(t, r.topic, 1, 100)})
+}
+
+// The brokers forget a producer with its last batch.
+func TestClusterIdleProducerResumes(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1, 2, 3)
+	topic := r.d.CreateTopic(t, harness.Topic{Name: "idle", Replicas: []int32{1}, Config: eagerTrim(nil)})
+	idle := r.k.NewProducer(t, kgo.StopProducerOnDataLossDetected())
+	var kept []*kgo.Record
+	for _, meanwhile := range []func(){
+		func() {},
+		func() { r.k.Reassign(t, topic, 0, 2, 3) },
+		func() { r.k.MoveLeader(t, topic, 0, 3) },
+	} {
+		own := harness.ProduceWith(t, idle, topic, 0, 10)
+		if own[0].ProducerID < 0 {
+			t.Fatal("the producer is not idempotent")
+		}
+		kept = slices.Concat(kept, own, expectMoving(t, r.d, r.sidecars, topic, 0))
+		meanwhile()
+	}
+	r.end(ending{topic: topic, kept: slices.Concat(kept, harness.ProduceWith(t, idle, topic, 0, 10))})
+}
+
+// A throttled new replica is slow to learn the log start, and DeleteRecords waits for it.
+func TestClusterTrimTimesOutThoughItWorked(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1, 2)
+	const rate, throttled = "follower.replication.throttled.rate", "follower.replication.throttled.replicas"
+	r.k.AlterBroker(t, 3, harness.Properties{rate: "1"})
+	t.Cleanup(func() { r.k.AlterBroker(t, 3, harness.Properties{rate: ""}) })
+	r.k.AlterTopic(t, r.topic, harness.Properties{throttled: "*"})
+	r.awaitTrimBy(1)
+	var grow kadm.AlterPartitionAssignmentsReq
+	grow.Assign(r.topic, 0, []int32{1, 2, 3})
+	moved, err := r.k.Admin.AlterPartitionAssignments(harness.Context(t), grow)
+	harness.Check(t, err)
+	harness.Check(t, moved.Error())
+
+	// If the same call still times out afterwards, the sidecar's did.
+	for range 2 {
+		harness.Eventually(t, "a trim that times out", func() error {
+			r.awaitTrimBy(1)
+			return expectTrimTimeout(t, r.k, r.topic, r.k.LogStart(t, r.topic, 0))
+		})
+	}
+	if failed, err := r.beside(1).Metric("tierd_step_errors_total", `step="trim"`); err != nil || failed > 0 {
+		t.Errorf("%v trims that worked were counted as errors (%v)", failed, err)
+	}
+	r.k.AlterTopic(t, r.topic, harness.Properties{throttled: ""})
+	r.awaitInSync(r.topic, 1, 2, 3)
+	r.lead(3)
+	r.end()
+}
+
+// expectTrimTimeout returns nil if broker 1 answers a DeleteRecords with a timeout.
+func expectTrimTimeout(t *testing.T, k *harness.Kafka, topic string, before int64) error {
+	t.Helper()
+	req := kmsg.NewPtrDeleteRecordsRequest()
+	req.TimeoutMillis = 200
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: before}}}}
+	resp, err := req.RequestWith(harness.Context(t), k.Client.Broker(1))
+	if err != nil {
+		return err
+	}
+	code := resp.Topics[0].Partitions[0].ErrorCode
+	return harness.Expect(code == kerr.RequestTimedOut.Code, "the answer is %v", kerr.ErrorForCode(code))
+}
