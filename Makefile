@@ -18,9 +18,10 @@ build:
 test: test-unit
 	@$(MAKE) --no-print-directory test-e2e
 
-# The race detector needs a C compiler on Linux.
+# The race detector needs a C compiler on Linux. The long simulation runs without it.
 test-unit:
 	@$(WITH_GO) CC="$${CC:-$$(command -v cc || scripts/tool gcc '' 'gcc libc6-dev')}" CGO_ENABLED=1 go test -race ./...
+	@$(GO) test ./uploader -run TestSimulation -sim.histories 2000
 
 test-e2e:
 	@$(GO) test -tags e2e -count=1 -timeout 30m ./e2e/...

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -26,33 +25,6 @@ const (
 )
 
 var zeroTime time.Time
-
-func isBroken(err error) bool {
-	return errors.Is(err, archive.ErrMissing) || errors.Is(err, archive.ErrDamaged)
-}
-
-// confirm sees a finished segment in the store, and remembers whether it is broken.
-func (w *worker) confirm(ctx context.Context, segment *metadata.Segment) (*archive.Manifest, error) {
-	manifest, err := w.uploader.archive.Confirm(ctx, w.partition, segment)
-	w.noteHealth(segment, err)
-	return manifest, err
-}
-
-func (w *worker) noteHealth(segment *metadata.Segment, err error) {
-	was := w.broken[segment.ID] != nil
-	switch {
-	case isBroken(err) && !was:
-		w.broken = maps.Clone(w.broken)
-		if w.broken == nil {
-			w.broken = map[metadata.ID]error{}
-		}
-		w.broken[segment.ID] = err
-		w.audited = zeroTime // a purge may have put it under a floor
-	case err == nil && was:
-		w.broken = maps.Clone(w.broken)
-		delete(w.broken, segment.ID)
-	}
-}
 
 // audit compares the store's listing with the catalog. Before is a view from
 // before the listing: only what was finished then can be missed in it.
@@ -135,7 +107,7 @@ func (w *worker) recheck(ctx context.Context, view *metadata.View, found *findin
 			continue
 		}
 		delete(found.broken, segment.ID)
-		_, err := w.uploader.archive.Confirm(ctx, w.partition, segment)
+		_, err := w.inspect(ctx, segment)
 		if isBroken(err) {
 			found.broken[segment.ID] = err
 		} else if err != nil && !errors.Is(err, archive.ErrKey) {

@@ -165,5 +165,5 @@ func (w *worker) set(status PartitionStatus, shown, logWaiting bool) {
 func (w *worker) shown() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.report.shown
+	return w.report.shown || w.report.activity != "" && w.uploader.now().Sub(w.report.since) >= slowAfter
 }

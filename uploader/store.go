@@ -85,6 +85,17 @@ func (u *Uploader) inspectStore(ctx context.Context, view *storeView) error {
 	return nil
 }
 
+// sameStore sees that the store still has the archive ID that it had at the last look.
+func (u *Uploader) sameStore(ctx context.Context) error {
+	stored, err := u.archive.Root(ctx)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err == nil && stored.ID != u.store.id {
+		err = fmt.Errorf("the store now holds archive %s, not %s", stored.ID, u.store.id)
+	}
+	return err
+}
+
 // createRoot writes the first ID proposed in the log. That is left to its
 // proposer for a while, or sidecars that start together on different stores
 // would each write it, and all believe that they share one.

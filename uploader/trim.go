@@ -29,6 +29,10 @@ func (w *worker) trim(ctx context.Context, s *situation, due metadata.Range) err
 	if err := w.proveHistory(ctx, s); err != nil {
 		return err
 	}
+	// A directory whose mount has gone since the last scan takes writes all the same.
+	if err := w.uploader.sameStore(ctx); err != nil {
+		return err
+	}
 	return cmp.Or(w.deleteRecords(ctx, s, due), doubt)
 }
 
@@ -48,10 +52,9 @@ func (w *worker) proveSafe(ctx context.Context, s *situation, r metadata.Range) 
 	for _, piece := range s.sound.Within(r) {
 		manifest, err := w.confirm(ctx, piece.Segment)
 		if err == nil {
-			err = w.sameBatch(ctx, s, manifest, min(piece.End, r.End)-1)
-		}
-		if isBroken(err) {
-			w.noteHealth(piece.Segment, err)
+			if err = w.sameBatch(ctx, s, manifest, min(piece.End, r.End)-1); errors.Is(err, archive.ErrDamaged) {
+				w.noteHealth(piece.Segment, rotten{err})
+			}
 		}
 		if err != nil {
 			return piece.Start, err

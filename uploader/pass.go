@@ -1,0 +1,170 @@
+package uploader
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"go.uber.org/zap"
+
+	"github.com/tierd-io/tierd/metadata"
+)
+
+func (w *worker) guardedPass(ctx context.Context) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			w.log.Error("panic", zap.String("cause", fmt.Sprint(cause)), zap.ByteString("stack", debug.Stack()))
+			w.tenure = tenure{}
+			w.hinder(fmt.Errorf("the next scan, after a fault in tierd: %v; please report it with the log", cause))
+		}
+		w.doing("")
+		w.notices = nil
+		w.answerFlushes(fmt.Errorf("%s: not flushed; it waits for %s", w.partition, w.status().WaitingFor))
+	}()
+	if err := w.pass(ctx); err != nil && ctx.Err() == nil {
+		w.hinder(err)
+	}
+}
+
+// pass looks, plans and takes one step, again and again, until nothing is left
+// that has not failed. Each step is planned from a fresh look.
+func (w *worker) pass(ctx context.Context) error {
+	failed := map[action]error{}
+	var flushTo int64
+	for flushes := 0; ctx.Err() == nil; w.takeErrand(false) {
+		fresh := w.seen == nil
+		s, err := w.look(ctx)
+		if s == nil {
+			return err
+		}
+		if len(w.flushes) > flushes {
+			flushTo = s.decided.End
+		}
+		s.flushTo = flushTo
+		if s.deleted || s.rules.notTiered != "" || len(s.sound.Missing(metadata.Range{Start: s.copyable().Start, End: flushTo})) == 0 {
+			w.answerFlushes(nil)
+		}
+		flushes = len(w.flushes)
+
+		d := plan(s)
+		w.timers, w.headroom = d.timers, d.headroom
+		next, ok := w.choose(s, d, failed)
+		if w.uploader.cfg.DryRun && next.action != audit {
+			w.publish(s, d, failed, w.pretend(s, d))
+			return nil
+		}
+		if ok && !fresh {
+			continue
+		}
+		if w.publish(s, d, failed, nil); !ok {
+			if d.soon {
+				w.kickSoon(ctx)
+			}
+			return nil
+		}
+		if err := w.apply(ctx, s, next); err != nil && ctx.Err() == nil {
+			failed[next.action] = w.failure(next, err)
+		}
+	}
+	return ctx.Err()
+}
+
+// choose picks the next step. Nothing runs against a store that is in doubt,
+// nor on a catalog that may lack what the store has.
+func (w *worker) choose(s *situation, d decision, failed map[action]error) (step, bool) {
+	if w.uploader.storeTrouble() != nil {
+		return step{}, false
+	}
+	if w.audited.IsZero() || w.replays != s.view.Replays || len(w.notices) > 0 {
+		return step{action: audit}, failed[audit] == nil
+	}
+	steps := d.steps
+	if s.now.Sub(w.audited) >= w.uploader.cfg.AuditInterval {
+		steps = append([]step{{action: audit}}, steps...)
+	}
+	for _, next := range steps {
+		if failed[next.action] == nil {
+			return next, true
+		}
+	}
+	return step{}, false
+}
+
+// look gathers the situation, in the order broker, catalog, disk: whatever was
+// trimmed is then in the view, and whatever is in the view is on disk. It
+// returns none where this sidecar is not in charge.
+func (w *worker) look(ctx context.Context) (*situation, error) {
+	u := w.uploader
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	w.doing("a look at the broker, the metadata log and the disk")
+	now := u.now() // first, so that a pause makes nothing seem older than it was seen
+	seen, view, err := w.sight(ctx)
+	if err != nil {
+		return nil, err
+	}
+	deleted := seen.gone && w.duty.steward
+	if !deleted && (!seen.leads || seen.rules.notTiered != "" && view.Empty()) {
+		w.tenure = tenure{}
+		w.answerFlushes(nil)
+		return nil, w.standBy(ctx, seen, view)
+	}
+	if w.last == nil || w.last.deleted != deleted || w.epoch != seen.epoch {
+		w.tenure = tenure{epoch: seen.epoch}
+	}
+	s := &situation{
+		now: now, policy: u.cfg.Policy, partition: w.partition, abandonAfter: u.cfg.AbandonAfter, deleted: deleted,
+		rules: seen.rules, description: seen.description, epoch: seen.epoch, decided: seen.decided, firstStart: seen.decided.Start,
+		view: view, state: view.State, findings: w.findings, timers: w.timers,
+	}
+	if deleted {
+		s.history = view.History()
+		s.judge()
+	} else if err := w.readLog(ctx, s); err != nil {
+		return nil, err
+	}
+	if w.last != nil && !deleted {
+		s.firstStart = w.last.firstStart
+		if foreignDelete(w.last, s, w.trimmedTo) {
+			w.deletedTo = s.decided.Start
+		}
+	}
+	w.last = s
+	return s, nil
+}
+
+// sight uses what the scan saw, once, and after that asks afresh.
+func (w *worker) sight(ctx context.Context) (sighting, *metadata.View, error) {
+	u, p := w.uploader, w.partition
+	if seen := w.seen; seen != nil {
+		w.seen = nil
+		view, err := u.catalog.View(p)
+		return *seen, view, errors.Join(seen.err, err)
+	}
+	release, err := u.requests.take(ctx)
+	if err != nil {
+		return sighting{}, nil, fmt.Errorf("wait for other partitions' requests: %w", err)
+	}
+	defer release()
+	sightings, err := u.ask(ctx, map[metadata.Partition]bool{p: w.duty.replica != nil})
+	if err != nil {
+		return sighting{}, nil, err
+	}
+	if err := sightings[p].err; err != nil {
+		return sighting{}, nil, err
+	}
+	view, err := u.catalog.Refresh(ctx, p)
+	return sightings[p], view, err
+}
+
+// standBy reports on a partition that this sidecar is not in charge of. A
+// steward also brings back into the log an archive that the log has lost, since
+// no leader looks for the archive of a topic that is not tiered.
+func (w *worker) standBy(ctx context.Context, seen sighting, view *metadata.View) error {
+	w.publishStandby(seen, view)
+	if w.duty.steward && view.Empty() && w.uploader.storeTrouble() == nil {
+		return w.audit(ctx, view)
+	}
+	return nil
+}
