@@ -128,11 +128,8 @@ func (u *Uploader) searchStore(ctx context.Context, view *storeView) error {
 	for _, notice := range view.notices {
 		candidates = append(candidates, notice.Partition)
 	}
-	anyView, err := u.catalog.View(metadata.Partition{})
-	if err != nil {
-		return err
-	}
-	if anyView.Replays == view.replays && u.now().Sub(view.searched) < u.cfg.AuditInterval || u.cfg.DryRun {
+	replays := u.replays()
+	if replays == view.replays && u.now().Sub(view.searched) < u.cfg.AuditInterval || u.cfg.DryRun {
 		view.unlogged = u.lacking(append(candidates, view.unlogged...))
 		return nil
 	}
@@ -140,8 +137,20 @@ func (u *Uploader) searchStore(ctx context.Context, view *storeView) error {
 	if err != nil && !errors.Is(err, backend.ErrNoRoot) {
 		return err
 	}
-	view.unlogged, view.searched, view.replays = u.lacking(append(candidates, stored...)), u.now(), anyView.Replays
+	view.unlogged, view.searched, view.replays = u.lacking(append(candidates, stored...)), u.now(), replays
 	return nil
+}
+
+// replays adds up the replays of every shard. Each learns of a lost log at its
+// own next read, and until then still mentions what the new log lacks.
+func (u *Uploader) replays() (sum int) {
+	for shard := range int32(metadata.Shards) {
+		// Consecutive partitions lie in consecutive shards. One that is loading mentions nothing.
+		if view, err := u.catalog.View(metadata.Partition{Index: shard}); err == nil {
+			sum += view.Replays
+		}
+	}
+	return sum
 }
 
 // lacking returns, once each, the partitions that the log does not mention.
