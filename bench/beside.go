@@ -1,0 +1,122 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tierd-io/tierd/internal/harness"
+)
+
+// defaultScanInterval is that of remote.log.manager.task.interval.ms.
+const defaultScanInterval = 30 * time.Second
+
+// produceLatency has segments so small that several are copied in each window.
+func (b *bench) produceLatency(t harness.T) {
+	const requestsPerSecond, segmentBytes = 1000, 8 * mib
+	k := b.broker(t)
+	d, broker := b.deploy(t, k), k.Brokers[0]
+	config := harness.Properties{"segment.bytes": fmt.Sprint(segmentBytes)}
+	plain := newProducer(t, k, broker.Addr, d.CreateTopic(t, harness.Topic{Name: "plain", Config: config}))
+	config["local.retention.bytes"] = "1"
+	tiered := newProducer(t, k, broker.Addr, d.CreateTopic(t, harness.Topic{Name: "tiered", Config: config}))
+	s, batches := d.Start(t, broker, nil), b.data(t).json.batches
+
+	// A latency counts from when its request was due, so a stall is not hidden by the requests that it delays.
+	p99 := func(p producer) float64 {
+		ctx, start := harness.Context(t), time.Now()
+		latencies := make([]float64, int(b.window.Seconds()*requestsPerSecond))
+		for i := range latencies {
+			due := start.Add(time.Duration(i) * time.Second / requestsPerSecond)
+			time.Sleep(time.Until(due))
+			harness.Check(t, p.send(ctx, batches[i%len(batches)], 1))
+			latencies[i] = time.Since(due).Seconds() * 1000
+		}
+		return quantile(latencies, 0.99)
+	}
+	p99(plain) // warms the broker up
+	r := interleave(b.pairs,
+		func() float64 {
+			latency := p99(tiered)
+			harness.Eventually(t, "tierd to catch up", func() error {
+				files, _ := broker.Segments(tiered.topic, 0)
+				return harness.Expect(len(files) <= 2, "%d segments are left", len(files))
+			})
+			return latency
+		},
+		func() float64 {
+			s.Freeze(t)
+			defer s.Thaw(t)
+			return p99(plain)
+		},
+	)
+	b.add(compared("Produce p99 at 16 MiB/s, while tierd copies", "%.1f ms", r[0], "broker alone", r[1], target{}))
+}
+
+// busyWatcher has the broker append one record at a time to a tiered partition.
+func (b *bench) busyWatcher(t harness.T) {
+	const appendsPerSecond, burst = 10_000, 50
+	k := b.broker(t)
+	d := b.deploy(t, k)
+	topic := d.CreateTopic(t, harness.Topic{Name: "busy", Config: harness.Properties{"local.retention.bytes": "1"}})
+	s := d.Start(t, k.Brokers[0], nil)
+
+	// A client would join the records into batches, so the requests are written by hand, with acks=0.
+	req := producer{topic: topic}.request(newEvents().batches(1, 1)[0], 1)
+	req.Version, req.Acks = 9, 0
+	requests := bytes.Repeat(kmsg.NewRequestFormatter().AppendRequest(nil, req, 0), burst)
+	conn, err := net.Dial("tcp", k.Bootstrap())
+	harness.Check(t, err)
+	defer conn.Close()
+	var sent int64
+	var rates []float64
+	busy := func() cost {
+		appends := int64(b.window.Seconds() * appendsPerSecond)
+		spent := watching(t, s.Process, func() int64 {
+			for i, start := int64(0), time.Now(); i < appends; i += burst {
+				time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / appendsPerSecond)))
+				_, err := conn.Write(requests)
+				harness.Check(t, err)
+			}
+			sent += appends
+			harness.Eventually(t, "the appends", func() error { return harness.Expect(k.LogEnd(t, topic, 0) == sent, "some are missing") })
+			return 0
+		})
+		rates = append(rates, float64(appends)/spent.wall.Seconds())
+		return spent
+	}
+	r := b.race(busy, func() cost { return resting(t, s.Process, b.window) })
+	loaded, quiet := median(r[0].corePercent()), median(r[1].corePercent())
+	b.add(row{
+		work:  fmt.Sprintf("Share of a core added by %.0f appends a second", median(rates)),
+		tierd: fmt.Sprintf("%.2f%%", loaded), baseline: fmt.Sprintf("no appends: %.2f%%", quiet),
+	}.judged("%.2f%%", loaded-quiet, atMost(0.1)))
+}
+
+// idle has a broker of its own, which leads every partition. Each is tiered and holds one batch.
+func (b *bench) idle(t harness.T) {
+	const perTopic = 20
+	k := startBroker(t)
+	d := b.deploy(t, k)
+	for i := range b.partitions / perTopic {
+		topic := d.CreateTopic(t, harness.Topic{Name: fmt.Sprint(i), Partitions: perTopic, Config: harness.Properties{"local.retention.ms": "3600000"}})
+		p := newProducer(t, k, k.Bootstrap(), topic)
+		harness.Check(t, p.send(harness.Context(t), b.data(t).lz4.batches[0], perTopic))
+		p.client.Close()
+	}
+	defer k.Brokers[0].Kill() // quicker than deleting the topics
+	s := d.Start(t, k.Brokers[0], nil)
+	harness.Eventually(t, "the first scan's work to end", func() error {
+		return harness.Expect(resting(t, s.Process, 2*time.Second).cpu < 20*time.Millisecond, "tierd is busy")
+	})
+	period := time.Duration(b.scans) * defaultScanInterval
+	defer b.profile(t, s, "idle", period)()
+	spent := costs{resting(t, s.Process, period)}
+	b.add(row{work: fmt.Sprintf("Share of a core, idle beside %d partitions", b.partitions)}.judged("%.2f%%", spent.corePercent()[0], atMost(2)))
+	b.add(row{work: "Peak memory beside them"}.judged("%.0f MiB", peakSoFar(t, s.Process), target{}))
+}
