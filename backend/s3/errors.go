@@ -15,7 +15,6 @@ import (
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 
-	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
 )
 
@@ -48,10 +47,11 @@ type refusal struct {
 }
 
 func (r refusal) Is(target error) bool {
-	// Only this code says that the bucket is there and the key is not.
-	return target == backend.ErrNotFound && r.code == "NoSuchKey" && r.status == http.StatusNotFound ||
-		target == fs.ErrPermission && r.status == http.StatusForbidden
+	return target == fs.ErrPermission && r.status == http.StatusForbidden
 }
+
+// absent reports that the object or upload named is not there. Stores differ in the code.
+func (r refusal) absent() bool { return r.code == "NoSuchKey" || r.code == "NoSuchUpload" }
 
 // refusalIn returns the refusal that err wraps, or a zero one.
 func refusalIn(err error) refusal {

@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
 )
 
@@ -55,7 +56,11 @@ func (s *Store) get(ctx context.Context, key string, offset, length int64) (*rea
 	r.watchdog.Stop()
 	if err != nil {
 		defer cancel()
-		return nil, r.explain(err)
+		// Only this code, in answer to a GET, says that the bucket is there and the key is not.
+		if err = r.explain(err); refusalIn(err).code == "NoSuchKey" {
+			err = backend.ErrNotFound
+		}
+		return nil, err
 	}
 	r.body = out.Body
 	if r.left, err = promised(out, offset, length); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 
+	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
 )
 
@@ -96,7 +97,7 @@ func (u *upload) complete(ctx context.Context, size int64) error {
 			_, err := s.client.CompleteMultipartUpload(ctx, in)
 			return err
 		})
-		if err != nil && refusalIn(err).code != "NoSuchUpload" {
+		if err != nil && !refusalIn(err).absent() {
 			return err
 		}
 		obj, statErr := s.Stat(ctx, u.key)
@@ -105,7 +106,7 @@ func (u *upload) complete(ctx context.Context, size int64) error {
 			return nil
 		case statErr == nil:
 			return fmt.Errorf("the store holds %d bytes of the %d sent", obj.Size, size)
-		case refusalIn(statErr).code != "NoSuchKey":
+		case !errors.Is(statErr, backend.ErrNotFound):
 			return statErr
 		case err != nil:
 			return err
@@ -132,7 +133,7 @@ func (s *Store) abort(ctx context.Context, key string, id *string) error {
 		_, err := s.client.AbortMultipartUpload(ctx, &s3.AbortMultipartUploadInput{Bucket: &s.opt.Bucket, Key: s.object(key), UploadId: id})
 		return err
 	})
-	if refusalIn(err).code == "NoSuchUpload" {
+	if refusalIn(err).absent() {
 		return nil
 	}
 	return err

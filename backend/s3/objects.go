@@ -64,8 +64,11 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 			_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.opt.Bucket, Key: s.object(key)})
 			return err
 		})
+		if refusalIn(err).absent() {
+			return nil
+		}
 	}
-	if err != nil && !errors.Is(err, backend.ErrNotFound) {
+	if err != nil {
 		return fmt.Errorf("delete %s: %w", s.url(key), err)
 	}
 	return nil
