@@ -79,19 +79,19 @@ func (a *app) listSegments(ctx context.Context, sel *sourceFlags) (rows []admin.
 }
 
 func (a *app) printSegments(rows []admin.Segment) error {
-	t := a.newTable("TOPIC", "PARTITION", "OFFSETS", "EPOCH", "SIZE", "STORED", "KEY", "TOPIC ID", "NOTE")
+	t := a.newTable("TOPIC", "PARTITION", "OFFSETS", "EPOCH", "SIZE", "STORED", "KEY", "TOPIC ID", "STATE")
 	for _, s := range rows {
-		key, note := "none", ""
+		key, state := "none", "served"
 		if s.Encrypted {
 			key = cmp.Or(s.KeyID, "missing")
 		}
 		if s.ValidEndOffset < s.StartOffset {
-			note = "not served"
+			state = "not served"
 		} else if s.ValidEndOffset < s.EndOffset {
-			note = fmt.Sprintf("superseded after %d", s.ValidEndOffset)
+			state = fmt.Sprintf("superseded after %d", s.ValidEndOffset)
 		}
 		offsets := metadata.Range{Start: s.StartOffset, End: s.EndOffset + 1}
-		t.row(s.Topic, s.Index, offsets, s.LeaderEpoch, humanize.IBytes(uint64(s.SizeBytes)), humanize.IBytes(uint64(s.StoredBytes)), key, s.TopicID, note)
+		t.row(s.Topic, s.Index, offsets, s.LeaderEpoch, humanize.IBytes(uint64(s.SizeBytes)), humanize.IBytes(uint64(s.StoredBytes)), key, s.TopicID, state)
 	}
 	return t.flush()
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/tierd-io/tierd/metadata"
 )
 
-// PurgeAll, as the offset of a purge, is everything that is archived.
+// PurgeAll is the offset that purges everything that is archived.
 const PurgeAll int64 = math.MaxInt64
 
 // PurgePlan is what a purge of one partition would do.

@@ -176,12 +176,13 @@ func TestPurgeCanBeKilledAtEveryChange(t *testing.T) {
 			killAtEachChange(t, func(f *fuse) error {
 				s := newScene(t, false)
 				c.prepare(s)
-				lost, objects, harmed := s.report(false).Lost(orders), len(s.stored().Listing.Entries), len(s.report(false).Damage()) > 0
+				prior := s.report(false)
+				lost, objects, harmed := prior.Lost(orders), len(s.stored().Listing.Entries), len(prior.Damage()) > 0
 				f.Store, s.spy.Store = s.spy.Store, f
 				err := s.purge(c.before)
 				s.spy.Store = f.Store
 
-				report := s.report(true)
+				report := s.report(false)
 				for _, r := range report.Lost(orders) {
 					if len(r.Without(lost...)) > 0 {
 						t.Fatalf("a kill lost %v", r)

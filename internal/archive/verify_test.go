@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/metadata"
 )
@@ -27,7 +28,7 @@ type scene struct {
 }
 
 func newScene(t testing.TB, encrypt bool) *scene {
-	s := &scene{fixture: newFixture(t, Options{Encrypt: encrypt, ChunkSize: 400})}
+	s := &scene{fixture: newFixture(t, Options{Encrypt: encrypt, Compression: chunking.S2, ChunkSize: 400})}
 	check(t, s.CreateRoot(s.ctx, Root{metadata.NewID(), Tiered}))
 	s.record(metadata.Note{History: firstEpoch})
 	s.a, s.b, s.c = s.put(0, 100), s.put(100, 200), s.put(200, 300)
