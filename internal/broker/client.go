@@ -15,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/tierd-io/tierd/internal/hedge"
 )
 
 const callTimeout = 15 * time.Second
@@ -76,11 +78,24 @@ func (c *Client) Close() {
 	}
 }
 
+// askAnyBroker describes topics, and teaches cl the brokers' addresses.
+func askAnyBroker(ctx context.Context, cl *kgo.Client, topics ...string) (*kmsg.MetadataResponse, error) {
+	return hedge.Do(ctx, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
+		return metadataRequest(topics).RequestWith(ctx, cl)
+	})
+}
+
 // ask sends a request that changes nothing to one node, again if a connection
 // turns out to be dead.
 func ask[Response kmsg.Response](ctx context.Context, cl *kgo.Client, node int32, req kmsg.Request) (none Response, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	// Left to itself, a new client would wait for its first seed, hung or not.
+	if len(cl.DiscoveredBrokers()) == 0 {
+		if _, err := askAnyBroker(ctx, cl); err != nil {
+			return none, unanswered(node, req, err)
+		}
+	}
 	resp, err := cl.Broker(int(node)).RetriableRequest(ctx, req)
 	if err != nil {
 		cl.ForceMetadataRefresh() // the node may have a new address

@@ -55,7 +55,7 @@ func (c *Client) Positions(ctx context.Context, topic string) (map[int32][]Posit
 
 func (c *Client) positions(ctx context.Context, name string) (positions, error) {
 	// This also proves the permission without which a survey hides the topic.
-	resp, err := metadataRequest([]string{name}).RequestWith(ctx, c.groups)
+	resp, err := askAnyBroker(ctx, c.groups, name)
 	if err != nil {
 		return nil, err
 	}

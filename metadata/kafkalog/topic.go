@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/tierd-io/tierd/internal/hedge"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -59,10 +60,12 @@ func (l *Log) locate(ctx context.Context, shard int) (place, error) {
 
 // describe asks any broker about the topic, and counts the live brokers.
 func (l *Log) describe(ctx context.Context) (topic kmsg.MetadataResponseTopic, brokers int, err error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.AllowAutoTopicCreation = false
-	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &l.cfg.Topic}}
-	resp, err := req.RequestWith(ctx, l.cl)
+	resp, err := hedge.Do(ctx, func(ctx context.Context) (*kmsg.MetadataResponse, error) {
+		req := kmsg.NewPtrMetadataRequest()
+		req.AllowAutoTopicCreation = false
+		req.Topics = []kmsg.MetadataRequestTopic{{Topic: &l.cfg.Topic}}
+		return req.RequestWith(ctx, l.cl)
+	})
 	switch {
 	case err != nil:
 		return topic, 0, fmt.Errorf("no broker answers; check bootstrap.servers and the security settings: %w", err)
@@ -113,9 +116,11 @@ func (l *Log) settings(ctx context.Context) (map[string]string, error) {
 }
 
 func (l *Log) describeConfigs(ctx context.Context, kind kmsg.ConfigResourceType, name string, keys ...string) (map[string]string, error) {
-	req := kmsg.NewPtrDescribeConfigsRequest()
-	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: name, ConfigNames: keys}}
-	resp, err := req.RequestWith(ctx, l.cl)
+	resp, err := hedge.Do(ctx, func(ctx context.Context) (*kmsg.DescribeConfigsResponse, error) {
+		req := kmsg.NewPtrDescribeConfigsRequest()
+		req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: name, ConfigNames: keys}}
+		return req.RequestWith(ctx, l.cl)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("reading its settings: %w", err)
 	}
