@@ -152,22 +152,35 @@ type logDir struct {
 }
 
 // write returns a log directory that is both on the disk and in the page cache.
+// Every batch here is longer than index.interval.bytes, so each is indexed.
 func (k kind) write(t harness.T, size int64) logDir {
 	l := logDir{path: harness.TempDir(t)}
-	l.segment = harness.WriteFile(t, filepath.Join(l.path, logTopic+"-0", "00000000000000000000.log"), "")
+	base := filepath.Join(l.path, logTopic+"-0", "00000000000000000000")
+	l.segment = harness.WriteFile(t, base+".log", "")
 	f, err := os.Create(l.segment)
 	harness.Check(t, err)
 	defer f.Close()
-	w := bufio.NewWriterSize(f, mib)
-	var offset int64
+	w, be := bufio.NewWriterSize(f, mib), binary.BigEndian
+	var offset, newest int64
+	var index, timeIndex []byte
 	for raw := range k.upTo(size) {
 		h, err := batch.ParseHeader(raw)
 		harness.Check(t, err)
-		_, _ = w.Write(binary.BigEndian.AppendUint64(nil, uint64(offset))) // Flush reports a failure
+		_, _ = w.Write(be.AppendUint64(nil, uint64(offset))) // Flush reports a failure
 		_, _ = w.Write(raw[8:])
-		offset, l.size = offset+h.LastOffset()+1, l.size+int64(len(raw))
+		last := offset + h.LastOffset()
+		if offset > 0 {
+			index = be.AppendUint32(be.AppendUint32(index, uint32(last)), uint32(l.size))
+			if stamp := h.MaxTimestamp; stamp > newest {
+				timeIndex, newest = be.AppendUint32(be.AppendUint64(timeIndex, uint64(stamp)), uint32(last)), stamp
+			}
+		}
+		offset, l.size = last+1, l.size+int64(len(raw))
 	}
 	harness.Check(t, w.Flush())
 	harness.Check(t, f.Sync())
+	harness.WriteFile(t, base+".index", string(index))
+	harness.WriteFile(t, base+".timeindex", string(timeIndex))
+	harness.WriteFile(t, filepath.Join(filepath.Dir(base), "leader-epoch-checkpoint"), "0\n1\n0 0\n")
 	return l
 }

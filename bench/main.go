@@ -83,6 +83,7 @@ func main() {
 	}
 	only := flag.String("only", strings.Join(names, ","), "the groups of rows to measure")
 	quick := flag.Bool("quick", false, "small sizes and one pair: shows that the benchmark works, not how fast tierd is")
+	pairs := flag.Int("pairs", 0, "rounds of each comparison, in place of the size's own")
 	write := flag.Bool("write", false, "put the figures in "+pagePath+" and draw its chart")
 	profiles := flag.String("profiles", "", "save CPU profiles of the daemon in this `directory`, which slows it a little")
 	flag.Parse()
@@ -98,8 +99,11 @@ func main() {
 	if *quick {
 		b.sizes = quickSize
 	}
-	if *write && (*quick || *profiles != "") {
-		log.Fatal("-write takes only the figures of an undisturbed run at full size; drop -quick and -profiles")
+	if *pairs > 0 {
+		b.pairs = *pairs
+	}
+	if *write && (*quick || b.pairs < fullSize.pairs || *profiles != "") {
+		log.Fatal("-write takes only the figures of an undisturbed run at full size; drop -quick, -pairs and -profiles")
 	}
 	if err := errors.Join(b.run(chosen, *write), harness.StopShared()); err != nil {
 		log.Fatal(err)

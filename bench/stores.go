@@ -86,7 +86,9 @@ func (b *bench) copyMemory(t harness.T) {
 	for p := 1; p < backlog; p++ {
 		dir := filepath.Join(log.path, fmt.Sprintf("%s-%d", logTopic, p))
 		harness.Check(t, os.Mkdir(dir, 0o700))
-		harness.Check(t, os.Link(log.segment, filepath.Join(dir, filepath.Base(log.segment))))
+		eachFile(t, filepath.Dir(log.segment), func(path string, _ int64) {
+			harness.Check(t, os.Link(path, filepath.Join(dir, filepath.Base(path))))
+		})
 	}
 	peak(backlog)
 }
