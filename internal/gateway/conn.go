@@ -94,7 +94,7 @@ func (c *conn) connect(ctx context.Context) error {
 		return fmt.Errorf("%w: %w", errUpstream, err)
 	}
 	context.AfterFunc(ctx, func() { _ = broker.Close() })
-	c.broker = broker
+	c.client, c.broker = newSocket(c.client), newSocket(broker)
 	ctx, cancel := context.WithTimeout(ctx, c.g.stall)
 	defer cancel()
 	if config := c.g.opts.TLS; config != nil {
@@ -107,7 +107,7 @@ func (c *conn) connect(ctx context.Context) error {
 		c.client = secure
 	}
 	if config := c.g.opts.UpstreamTLS; config != nil {
-		secure := tls.Client(broker, config)
+		secure := tls.Client(c.broker, config)
 		if err := secure.HandshakeContext(ctx); err != nil {
 			return fmt.Errorf("%w: %w", errUpstream, err)
 		}

@@ -215,16 +215,21 @@ func TestHolesAreCrossed(t *testing.T) {
 
 func TestAClientThatDoesNotReadGivesWayToOthers(t *testing.T) {
 	r := newRig(t, func(g *Gateway) {
-		g.stall = 200 * time.Millisecond
+		g.stall = time.Second
 		g.archived = newBudget(replyArchiveBytes, g.archived.held)
 	})
-	r.store.set(storeState{valueSize: 100_000})
+	// One reply fits a socket's buffers, so a client that asks for one at a time never blocks a write.
+	r.store.set(storeState{valueSize: 300})
 	req := r.request(18, at{"cold", 0, 0})
 	req.Topics[0].Partitions[0].PartitionMaxBytes, req.MaxWaitMillis = replyArchiveBytes, 30_000
 	idle := r.dial()
-	for range 20 { // more than any socket buffers
-		idle.send(req)
-	}
+	go func() {
+		for frame := appendRequest(nil, req, nil); ; {
+			if _, err := idle.Write(frame); err != nil {
+				return
+			}
+		}
+	}()
 	c := r.dial()
 	eventually(t, "the idle client to be cut off", func() bool {
 		equal(t, "whether the other client was served", c.settled(req)[0].offsets.Contains(0), true)

@@ -118,23 +118,9 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) er
 		for i := range t.Partitions {
 			p := &t.Partitions[i]
 			key := partitionKey{topicKey{name: t.Topic}, p.Partition}
-			timestamp := asked[key]
-			ofArchive := timestamp == latestTiered || timestamp == earliestPending
-			below := timestamp >= 0 || timestamp == largestTimestamp || timestamp == earliestOffset && p.Offset > 0
-			if p.ErrorCode != 0 || !ofArchive && !below {
-				continue
+			if l, ok := c.offsetLookup(key, asked[key], p); ok {
+				lookups = append(lookups, l)
 			}
-			lookups = append(lookups, lookup{
-				key: key, code: &p.ErrorCode,
-				needed: func(at located) bool { return ofArchive || at.start > 0 },
-				correct: func(ctx context.Context, at located, layout *metadata.Layout) error {
-					found, ok, err := c.g.findOffset(ctx, at, layout, timestamp, p)
-					if ok && err == nil {
-						p.Offset, p.Timestamp, p.LeaderEpoch = found.Offset, found.Timestamp, found.Epoch
-					}
-					return err
-				},
-			})
 		}
 	}
 	if err := c.lookUp(ctx, lookups); err != nil {
@@ -148,6 +134,23 @@ func (c *conn) listOffsets(ctx context.Context, req *kmsg.ListOffsetsRequest) er
 		}
 	}
 	return c.reply(resp)
+}
+
+// offsetLookup reports false if the broker's answer stands whatever the archive holds.
+func (c *conn) offsetLookup(key partitionKey, timestamp int64, p *kmsg.ListOffsetsResponseTopicPartition) (lookup, bool) {
+	ofArchive := timestamp == latestTiered || timestamp == earliestPending
+	below := timestamp >= 0 || timestamp == largestTimestamp || timestamp == earliestOffset && p.Offset > 0
+	return lookup{
+		key: key, code: &p.ErrorCode,
+		needed: func(at located) bool { return ofArchive || at.start > 0 },
+		correct: func(ctx context.Context, at located, layout *metadata.Layout) error {
+			found, ok, err := c.g.findOffset(ctx, at, layout, timestamp, p)
+			if ok && err == nil {
+				p.Offset, p.Timestamp, p.LeaderEpoch = found.Offset, found.Timestamp, found.Epoch
+			}
+			return err
+		},
+	}, p.ErrorCode == 0 && (ofArchive || below)
 }
 
 // findOffset returns the archive's answer, if it is better than the broker's.

@@ -119,7 +119,7 @@ func (p *pipe) pass(n int) error {
 		if n -= step; n == 0 {
 			return nil
 		}
-		if n >= len(p.buf) && !p.dropping && isTCP(p.src) && isTCP(p.dst) {
+		if n >= len(p.buf) && !p.dropping && spliceable(p.src) != nil && spliceable(p.dst) != nil {
 			return p.splice(n)
 		}
 		if _, err := p.peek(1); err != nil {
@@ -128,17 +128,12 @@ func (p *pipe) pass(n int) error {
 	}
 }
 
-func isTCP(c net.Conn) bool {
-	_, ok := c.(*net.TCPConn)
-	return ok
-}
-
 func (p *pipe) splice(n int) error {
 	err := p.flush()
 	for p.writes++; n > 0 && err == nil; {
 		p.arm()
 		var moved int64
-		moved, err = io.CopyN(p.dst, p.src, int64(n))
+		moved, err = io.CopyN(spliceable(p.dst), spliceable(p.src), int64(n))
 		n -= int(moved)
 		err = p.judge(int(moved), err)
 	}
