@@ -1,0 +1,30 @@
+package main
+
+import (
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+)
+
+// leastGarbage is how much the heap may always grow between two collections,
+// up to Go's own doubling.
+const leastGarbage = 16 << 20
+
+// limitGarbage keeps a full chunk cache from doubling the process, as it would
+// by Go's default. Chunks have no pointers and cost the collector nothing, so
+// after each collection the heap is let grow only by what had to be scanned.
+// A memory limit would do that too, but would thrash beside a large catalog.
+func limitGarbage(current int) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(samples)
+	percent := gcPercent(samples[0].Value.Uint64(), samples[1].Value.Uint64())
+	if percent != current {
+		debug.SetGCPercent(percent)
+	}
+	// The next collection frees this object, and so calls again.
+	runtime.AddCleanup(new([64]byte), limitGarbage, percent)
+}
+
+func gcPercent(live, scanned uint64) int {
+	return int(min(max(100*(leastGarbage+scanned)/max(live, 1), 1), 100))
+}
