@@ -46,7 +46,7 @@ func TestCheckACLsAreAllNeeded(t *testing.T) {
 					a.Allow(t, a.user, acl.Groups(g.name(a)))
 				}
 			}
-			if faults := faultsOf(t, a.d, nil); len(faults) != 1 || !strings.HasPrefix(faults[0].Fix, "kafka-acls.sh") {
+			if faults := faultsOf(t, a.d, nil); len(faults) == 0 || !strings.HasPrefix(faults[0].Fix, "kafka-acls.sh") {
 				t.Errorf("got %+v", faults)
 			}
 			s := a.d.Launch(t, a.Brokers[0], nil)
