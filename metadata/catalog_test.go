@@ -88,7 +88,7 @@ func TestKeep(t *testing.T) {
 		t.Errorf("a partition that was passed over: %v, %v", err, catalog.Partitions())
 	}
 	catalog.Keep(func(p Partition) bool { return p == orders })
-	if view := must(catalog.Refresh(t.Context(), orders)); len(view.Segments) != 1 || view.Replays != 0 {
+	if view := must(catalog.Refresh(t.Context(), orders)); len(view.Segments) != 1 || view.Replays != 1 {
 		t.Errorf("once it is wanted: %+v", view)
 	}
 }

@@ -59,7 +59,7 @@ func (s *shard) setKeep(keep func(Partition) bool) {
 		}
 	}
 	if skipped {
-		s.restart(r.replays)
+		s.restart(r.replays + 1) // a new reader cannot tell whether the log was lost meanwhile
 	}
 }
 

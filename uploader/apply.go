@@ -45,7 +45,7 @@ func (w *worker) apply(ctx context.Context, s *situation, next step) error {
 	case prune:
 		return w.prune(ctx, s.view, next.notes)
 	default:
-		return w.trim(ctx, s, next.offsets)
+		return w.trim(ctx, s, next)
 	}
 }
 

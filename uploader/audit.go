@@ -69,8 +69,12 @@ func compare(listing archive.Listing, leftovers []*metadata.Segment, before, vie
 		listed[entry.Segment.ID] = entry
 	}
 	for _, segment := range among(before.Segments, view.Segments) {
-		if entry := listed[segment.ID]; !entry.HasManifest || !entry.HasData || entry.DataSize != segment.Stored {
-			found.broken[segment.ID] = archive.ErrMissing
+		if entry := listed[segment.ID]; !entry.HasManifest {
+			found.broken[segment.ID] = fmt.Errorf("%s: its manifest is %w", segment, archive.ErrMissing)
+		} else if !entry.HasData {
+			found.broken[segment.ID] = fmt.Errorf("%s: its data object is %w", segment, archive.ErrMissing)
+		} else if entry.DataSize != segment.Stored {
+			found.broken[segment.ID] = fmt.Errorf("%s: %w: its data object has %d bytes instead of %d", segment, archive.ErrDamaged, entry.DataSize, segment.Stored)
 		}
 	}
 	settled, open := idSet(view.Segments, view.Abandoned, view.Deleting), idSet(view.Open)
@@ -100,13 +104,12 @@ func idSet(lists ...[]*metadata.Segment) map[metadata.ID]bool {
 	return set
 }
 
-// recheck asks for each suspect by name, since a listing alone proves nothing missing.
+// recheck asks after the damage that a trim found and a listing cannot show.
 func (w *worker) recheck(ctx context.Context, view *metadata.View, found *findings) error {
 	for _, segment := range view.Segments {
-		if found.broken[segment.ID] == nil && w.broken[segment.ID] == nil {
+		if found.broken[segment.ID] != nil || w.broken[segment.ID] == nil {
 			continue
 		}
-		delete(found.broken, segment.ID)
 		_, err := w.inspect(ctx, segment)
 		if isBroken(err) {
 			found.broken[segment.ID] = err
@@ -164,7 +167,9 @@ func (w *worker) matchNotes(ctx context.Context, listed []archive.NoteRef, view 
 		}
 		// One that has vanished was pruned for a newer one, which this listing may lack.
 		note, err := store.ReadNote(ctx, w.partition, ref)
-		if err != nil {
+		if errors.Is(err, archive.ErrDamaged) {
+			return fmt.Errorf("%w; put a good copy back, or delete that object to give up what it recorded", err)
+		} else if err != nil {
 			return err
 		}
 		unknown = append(unknown, note)

@@ -22,13 +22,8 @@ var errAbandoned = errors.New("the attempt is no longer open in the metadata log
 // copy archives offsets of one file, when the partition's turn has come.
 func (w *worker) copy(ctx context.Context, s *situation, next step) error {
 	u := w.uploader
-	w.doing("its turn to " + next.String())
-	urgency := time.Duration(math.MaxInt64)
-	if w.headroom >= 0 {
-		urgency = w.headroom
-	}
-	release, waited, err := u.copies.take(ctx, &w.turn, urgency)
-	if err != nil {
+	release, waited, err := w.awaitTurn(ctx, next)
+	if release == nil {
 		return err
 	}
 	defer release()
@@ -64,19 +59,32 @@ func (w *worker) copy(ctx context.Context, s *situation, next step) error {
 	return nil
 }
 
+// awaitTurn waits for a copy slot. It gives none, and no error, if a scan calls it away.
+func (w *worker) awaitTurn(ctx context.Context, next step) (release func(), waited bool, err error) {
+	w.doing("its turn to " + next.String())
+	urgency := time.Duration(math.MaxInt64)
+	if w.headroom >= 0 {
+		urgency = w.headroom
+	}
+	nudge := make(chan struct{})
+	w.setNudge(nudge)
+	defer w.setNudge(nil)
+	release, waited = w.uploader.copies.take(ctx, nudge, &w.turn, urgency)
+	waited, w.inLine = waited || w.inLine, release == nil
+	return release, waited, ctx.Err()
+}
+
+func (w *worker) setNudge(nudge chan struct{}) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.nudge = nudge
+}
+
 // prepare checks that the local log continues the archive, and names the attempt.
 func (w *worker) prepare(ctx context.Context, s *situation, next step) (*metadata.Segment, error) {
 	offsets := next.offsets
-	if pieces := s.sound.Within(metadata.Range{Start: s.copyable().Start, End: offsets.Start}); len(pieces) > 0 {
-		piece := pieces[len(pieces)-1]
-		manifest, err := w.uploader.archive.Manifest(ctx, w.partition, piece.Segment)
-		if err == nil {
-			err = w.sameBatch(ctx, s, manifest, piece.End-1)
-		}
-		// What cannot be compared holds the trim, and need not hold the copy.
-		if errors.Is(err, errDiverged) {
-			return nil, err
-		}
+	if err := w.continuesArchive(ctx, s, offsets.Start); err != nil {
+		return nil, err
 	}
 	// A log start that lay inside a batch has made a segment begin there.
 	if last, found, err := s.batchAt(offsets.Last()); err == nil && found && last.Offsets.Contains(offsets.Last()) {

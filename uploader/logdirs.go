@@ -154,7 +154,7 @@ func (u *Uploader) listDisks(ctx context.Context) (local.Identity, map[metadata.
 		if d.listing != nil {
 			d.trouble = fmt.Errorf("%s has not answered for %s", d.dir.Path, listTimeout)
 		}
-		own, replicas := d.identity, d.replicas
+		own, replicas, failing := d.identity, d.replicas, d.trouble != nil
 		troubles = append(troubles, d.trouble)
 		d.mu.Unlock()
 		if identity == nil {
@@ -164,7 +164,10 @@ func (u *Uploader) listDisks(ctx context.Context) (local.Identity, map[metadata.
 				d.dir.Path, own.NodeID, own.ClusterID, identity.NodeID, identity.ClusterID)
 		}
 		for p, replica := range replicas {
-			duties[p] = duty{replica: replica, disk: d}
+			// A replica may have been made again after its disk failed.
+			if _, elsewhere := duties[p]; !elsewhere || !failing {
+				duties[p] = duty{replica: replica, disk: d}
+			}
 		}
 	}
 	if identity == nil {

@@ -1,8 +1,8 @@
 package uploader
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 
@@ -30,32 +30,21 @@ func (w *worker) guardedPass(ctx context.Context) {
 // pass looks, plans and takes one step, again and again, until nothing is left
 // that has not failed. Each step is planned from a fresh look.
 func (w *worker) pass(ctx context.Context) error {
-	failed := map[action]error{}
-	var flushTo int64
-	for flushes := 0; ctx.Err() == nil; w.takeErrand(false) {
+	u := w.uploader
+	failed, forgiven := map[action]error{}, u.now()
+	for w.inLine, w.flushTo = false, 0; ctx.Err() == nil; w.takeErrand(false) {
 		fresh := w.seen == nil
 		s, err := w.look(ctx)
 		if s == nil {
 			return err
 		}
-		if len(w.flushes) > flushes {
-			flushTo = s.decided.End
-		}
-		s.flushTo = flushTo
-		if s.deleted || s.rules.notTiered != "" || len(s.sound.Missing(metadata.Range{Start: s.copyable().Start, End: flushTo})) == 0 {
-			w.answerFlushes(nil)
-		}
-		flushes = len(w.flushes)
-
+		w.followFlushes(s)
 		d := plan(s)
 		w.timers, w.headroom = d.timers, d.headroom
 		next, ok := w.choose(s, d, failed)
-		if w.uploader.cfg.DryRun && next.action != audit {
+		if u.cfg.DryRun && next.action != audit {
 			w.publish(s, d, failed, w.pretend(s, d))
 			return nil
-		}
-		if ok && !fresh {
-			continue
 		}
 		if w.publish(s, d, failed, nil); !ok {
 			if d.soon {
@@ -63,11 +52,29 @@ func (w *worker) pass(ctx context.Context) error {
 			}
 			return nil
 		}
+		// A copy that only left the line to report goes straight back to it.
+		if !fresh && (next.action != copying || !w.inLine) {
+			continue
+		}
 		if err := w.apply(ctx, s, next); err != nil && ctx.Err() == nil {
 			failed[next.action] = w.failure(next, err)
+		} else if next.action == copying && u.now().Sub(forgiven) >= u.cfg.ScanInterval {
+			// A backlog can keep one pass going for hours, and trims must not wait for its end.
+			failed, forgiven = map[action]error{}, u.now()
 		}
 	}
 	return ctx.Err()
+}
+
+// followFlushes makes due what was decided when a flush came, and answers once that is archived.
+func (w *worker) followFlushes(s *situation) {
+	if w.newFlush {
+		w.newFlush, w.flushTo = false, s.decided.End
+	}
+	s.flushTo = w.flushTo
+	if s.deleted || s.rules.notTiered != "" || len(s.sound.Missing(metadata.Range{Start: s.copyable().Start, End: s.flushTo})) == 0 {
+		w.answerFlushes(nil)
+	}
 }
 
 // choose picks the next step. Nothing runs against a store that is in doubt,
@@ -114,7 +121,7 @@ func (w *worker) look(ctx context.Context) (*situation, error) {
 		w.tenure = tenure{epoch: seen.epoch}
 	}
 	s := &situation{
-		now: now, policy: u.cfg.Policy, partition: w.partition, abandonAfter: u.cfg.AbandonAfter, deleted: deleted,
+		now: now, policy: u.cfg.Policy, partition: w.partition, abandonAfter: u.cfg.AbandonAfter, pause: u.cfg.ScanInterval / 2, deleted: deleted,
 		rules: seen.rules, description: seen.description, epoch: seen.epoch, decided: seen.decided, firstStart: seen.decided.Start,
 		view: view, state: view.State, findings: w.findings, timers: w.timers,
 	}
@@ -140,7 +147,7 @@ func (w *worker) sight(ctx context.Context) (sighting, *metadata.View, error) {
 	if seen := w.seen; seen != nil {
 		w.seen = nil
 		view, err := u.catalog.View(p)
-		return *seen, view, errors.Join(seen.err, err)
+		return *seen, view, cmp.Or(seen.err, err)
 	}
 	release, err := u.requests.take(ctx)
 	if err != nil {
@@ -148,6 +155,7 @@ func (w *worker) sight(ctx context.Context) (sighting, *metadata.View, error) {
 	}
 	defer release()
 	sightings, err := u.ask(ctx, map[metadata.Partition]bool{p: w.duty.replica != nil})
+	release() // a shard of the log that hangs must hold up only its own partitions
 	if err != nil {
 		return sighting{}, nil, err
 	}
@@ -164,7 +172,7 @@ func (w *worker) sight(ctx context.Context) (sighting, *metadata.View, error) {
 func (w *worker) standBy(ctx context.Context, seen sighting, view *metadata.View) error {
 	w.publishStandby(seen, view)
 	if w.duty.steward && view.Empty() && w.uploader.storeTrouble() == nil {
-		return w.audit(ctx, view)
+		return w.apply(ctx, &situation{view: view}, step{action: audit})
 	}
 	return nil
 }

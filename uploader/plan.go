@@ -3,6 +3,7 @@ package uploader
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -67,7 +68,12 @@ func plan(s *situation) decision {
 
 func (p *planner) do(s step) { p.out.steps = append(p.out.steps, s) }
 
+// warn adds a warning, unless there are enough already to show what is wrong.
 func (p *planner) warn(kind WarningKind, message string) {
+	const most = 8
+	if n := len(p.out.warnings); n >= most && p.out.warnings[n-most].Kind == kind {
+		return
+	}
 	p.out.warnings = append(p.out.warnings, Warning{kind, p.partition.String() + ": " + message})
 }
 
@@ -92,7 +98,21 @@ func (p *planner) distrust() string {
 	if n := len(p.history); n > 0 && p.history[n-1].Number > p.epoch {
 		return fmt.Sprintf("a fresh look: the log has leader epoch %d, and the broker answered for epoch %d", p.history[n-1].Number, p.epoch)
 	}
-	return ""
+	return p.shrunk()
+}
+
+// shrunk holds a partition whose log was seen to end below its own archive with
+// no new epoch to tell the two apart. The hold outlasts the log's regrowth,
+// whose records would pass for archived or expired ones.
+func (p *planner) shrunk() string {
+	seen := timer{what: "shrunk", value: int64(p.history.At(math.MaxInt64))}
+	if _, before := p.timers[seen]; !before && p.layout.End() <= p.files[len(p.files)-1].offsets.End {
+		return ""
+	}
+	p.watched(seen)
+	reason := fmt.Sprintf("the log was cut below offset %d, where its archive ends: %v", p.layout.End(), errDiverged)
+	p.warn(WarnSuperseded, reason)
+	return "an operator: " + reason
 }
 
 // dueNote returns the first note that the record lacks.
@@ -170,10 +190,8 @@ func (p *planner) cleanUp() {
 	if len(unsettled) > 0 {
 		p.do(step{action: settle, segments: unsettled})
 	}
-	for _, segment := range p.state.Segments {
-		if p.broken[segment.ID] != nil && !slices.Contains(p.layout.Dead, segment) {
-			p.mend(segment)
-		}
+	if len(p.broken) > 0 {
+		p.mend()
 	}
 }
 
@@ -191,17 +209,36 @@ func (p *planner) lostOf(r metadata.Range) []metadata.Range {
 
 // mend removes a broken segment once others hold all its offsets. Until then it
 // stays, so that a reader gets an error and not a skip.
-func (p *planner) mend(segment *metadata.Segment) {
-	misfit := slices.ContainsFunc(p.layout.Misfits, func(m metadata.Misfit) bool { return m.Segment == segment })
-	if !misfit && len(p.sound.Missing(segment.Offsets)) == 0 {
-		p.do(step{action: replace, segments: []*metadata.Segment{segment}})
+func (p *planner) mend() {
+	dead, misfit := idSet(p.layout.Dead), map[metadata.ID]bool{}
+	for _, m := range p.layout.Misfits {
+		misfit[m.Segment.ID] = true
+	}
+	var replaced, remaining []*metadata.Segment
+	for _, segment := range p.state.Segments {
+		switch {
+		case p.broken[segment.ID] == nil || dead[segment.ID]:
+		case !misfit[segment.ID] && len(p.sound.Missing(segment.Offsets)) == 0:
+			replaced = append(replaced, segment)
+		default:
+			remaining = append(remaining, segment)
+		}
+	}
+	if len(replaced) > 0 {
+		p.do(step{action: replace, segments: replaced[:1]})
+	}
+	if len(remaining) == 0 {
 		return
 	}
+	first := remaining[0]
 	way := "what the broker still has of it is copied again"
-	if lost := p.lostOf(segment.Offsets); len(lost) > 0 {
+	if lost := p.lostOf(first.Offsets); len(lost) > 0 {
 		way = fmt.Sprintf("offsets %s are lost; put the object back, or accept the loss with `%s`", lost[0], p.purgeCommand(lost[0].End))
 	}
-	p.warn(WarnDamaged, fmt.Sprintf("%v; %s", p.broken[segment.ID], way))
+	if more := len(remaining) - 1; more > 0 {
+		way += fmt.Sprintf("; `tierd verify` names %d more such segments", more)
+	}
+	p.warn(WarnDamaged, fmt.Sprintf("%v; %s", p.broken[first.ID], way))
 }
 
 // prune drops obsolete notes, and the last notes of a deleted topic's empty archive.

@@ -52,12 +52,13 @@ func (p *planner) overdue(f file, missing metadata.Range) (time.Duration, bool) 
 	}
 	limit := p.policy.MaxDelay
 	if ms := p.rules.broker.Ms; ms != unlimited {
+		limit = time.Duration(min(limit.Milliseconds(), ms/2)) * time.Millisecond
 		// The broker deletes an idle active segment without ever closing it.
 		if p.older(f.brokerTime(), ms/2) {
-			return max(idle, 0), true
+			limit = 0
 		}
-		limit = time.Duration(min(limit.Milliseconds(), ms/2)) * time.Millisecond
 	}
+	limit = max(limit, p.pause)
 	return waited - limit, waited >= limit
 }
 

@@ -19,10 +19,6 @@ func (p *planner) reportLosses() {
 	}
 	p.reportMisfits(false, WarnSuperseded, "were lost by the cluster, which used their offsets again")
 	p.reportMisfits(true, WarnUnproven, "cannot be linked to the broker's log")
-	if n := len(p.files); n > 0 && p.layout.End() > p.files[n-1].offsets.End && len(p.layout.Pieces) > 0 {
-		p.warn(WarnSuperseded, fmt.Sprintf("the archive reaches offset %d but the log ends before %d, with no new leader epoch: the broker has lost data; `tierd cat %s` reads the archived records",
-			p.layout.End()-1, p.files[n-1].offsets.End, p.selector()))
-	}
 }
 
 // reportMisfits raises one alarm for each lost branch, with the epoch that brings all of it back.

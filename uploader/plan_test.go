@@ -77,8 +77,18 @@ func TestPlan(t *testing.T) {
 		"a file beyond the stable offset waits": {func(s *situation) { s.state.Segments, s.decided.End = s.state.Segments[:3], 35 }, ""},
 		"idle data is copied by its timer":      {func(s *situation) { s.policy.MaxDelay, s.decided.End = time.Hour, 45 }, "copy offsets 40..44"},
 		"or at half the broker's retention":     {func(s *situation) { s.rules.broker.Ms = 2 * hourMs }, "copy offsets 40..49"},
-		"or by a flush":                         {func(s *situation) { s.flushTo = 50 }, "copy offsets 40..49"},
-		"expiry by time":                        {func(s *situation) { s.retain(3*hourMs, -1) }, "expire the archive below offset 20"},
+		"but not once for each batch of a backfill": {func(s *situation) {
+			s.rules.broker.Ms, s.pause, s.files[4].Modified = 2*hourMs-2, time.Second, planNow
+		}, ""},
+		"a log cut below its floor is not trimmed": {func(s *situation) {
+			s.rules.local.bytes.Value, s.state.Segments = 0, nil
+			s.state.Notes = append(s.state.Notes, metadata.Note{Counter: 2, Floor: metadata.NewFloor(s.history, 51)})
+		}, ""},
+		"nor once it has grown past it": {func(s *situation) {
+			s.rules.local.bytes.Value, s.timers = 0, map[timer]time.Time{{what: "shrunk"}: planNow}
+		}, ""},
+		"or by a flush":  {func(s *situation) { s.flushTo = 50 }, "copy offsets 40..49"},
+		"expiry by time": {func(s *situation) { s.retain(3*hourMs, -1) }, "expire the archive below offset 20"},
 		"expiry by size counts each offset once": {func(s *situation) {
 			s.retain(-1, 300)
 			again := *s.state.Segments[3]
@@ -127,7 +137,7 @@ func TestPlanSaysWhatIsWrong(t *testing.T) {
 		"offsets 25..39 were lost by the cluster":                  func(s *situation) { s.history = metadata.History{{}, {Number: 2, Start: 25}} },
 		"--partition 0 --as-of-epoch 0":                            func(s *situation) { s.history = metadata.History{{Number: 2}} },
 		"gone; offsets 0..9 are lost":                              func(s *situation) { s.decided.Start, s.broken = 20, map[metadata.ID]error{{0}: errors.New("gone")} },
-		"the archive reaches offset 39 but the log ends before 20": func(s *situation) { s.files, s.decided.End = s.files[:2], 20 },
+		"the log was cut below offset 40":                          func(s *situation) { s.files, s.decided.End = s.files[:2], 20 },
 	} {
 		d := plan(scene(change))
 		if said := fmt.Sprint(d.warnings, d.waiting); !strings.Contains(said, want) {
@@ -144,23 +154,24 @@ func TestSpareGroups(t *testing.T) {
 	at := func(offset int64) []broker.Position {
 		return []broker.Position{{Group: "past", Offset: 5}, {Group: "slow", Offset: offset}}
 	}
-	long := groupHold{30, planNow.Add(-24 * time.Hour)}
+	long := []groupHold{{30, planNow.Add(-24 * time.Hour)}, {40, planNow.Add(-time.Hour)}}
 	for name, c := range map[string]struct {
 		positions []broker.Position
 		err       error
-		hold      groupHold
+		holds     []groupHold
 		want      int64
 	}{
-		"groups outside the trim hold nothing": {at(40), nil, groupHold{}, 40},
-		"a group keeps its file":               {at(25), nil, groupHold{}, 20},
-		"a group at the log start holds all":   {at(10), nil, groupHold{}, 0},
-		"not knowing is not no group":          {nil, errors.New("denied"), groupHold{}, 0},
-		"the wait ends for what was due then":  {at(25), nil, long, 30},
-		"a group that moves waits anew":        {at(35), nil, long, 30},
+		"groups outside the trim hold nothing":    {at(40), nil, nil, 40},
+		"a group keeps its file":                  {at(25), nil, nil, 20},
+		"a group at the log start holds all":      {at(10), nil, nil, 0},
+		"not knowing is not no group":             {nil, errors.New("denied"), nil, 0},
+		"the wait ends for what was due then":     {at(15), nil, long, 30},
+		"also without knowing":                    {nil, errors.New("denied"), long, 30},
+		"a hold on what is no border waits again": {at(10), nil, []groupHold{{15, long[0].since}}, 0},
 	} {
-		got, _, reason := spareGroups(s, 40, c.positions, c.err, c.hold)
-		if waits := c.want < 40 && name != "the wait ends for what was due then"; got != c.want || waits != (reason != "") {
-			t.Errorf("%s: trims to %d, waiting for %q; want %d", name, got, reason, c.want)
+		got, holds, reason := spareGroups(s, 40, c.positions, c.err, c.holds)
+		if waits := c.want < 40; got != c.want || waits != (reason != "") || waits && holds[len(holds)-1].border != 40 {
+			t.Errorf("%s: trims to %d, holding %v for %q; want %d", name, got, holds, reason, c.want)
 		}
 	}
 }

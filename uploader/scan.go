@@ -93,6 +93,12 @@ func (u *Uploader) survey(ctx context.Context) (map[metadata.Partition]duty, map
 	if u.keep(duties, excluded); logErr == nil {
 		logErr = u.syncLog(ctx)
 	}
+	// An archive whose topic cannot be asked about may have no leader to say so.
+	for p := range wards {
+		if _, known := duties[p]; !known && sightings[p].err != nil {
+			duties[p] = duty{steward: true}
+		}
+	}
 	return duties, sightings, logErr
 }
 

@@ -43,6 +43,9 @@ type situation struct {
 	partition metadata.Partition
 	// abandonAfter is how long another sidecar's attempt is left to run.
 	abandonAfter time.Duration
+	// pause is the least that a record waits in the active segment, so that
+	// traffic which is always due does not become an object for each batch.
+	pause time.Duration
 
 	// deleted means that the topic is gone, and with it all of the next group.
 	deleted bool

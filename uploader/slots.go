@@ -36,31 +36,28 @@ type ticket struct {
 	granted  chan struct{}
 }
 
-// take waits for a turn. Last is the round of the caller's previous one.
-func (t *turns) take(ctx context.Context, last *int64, headroom time.Duration) (release func(), waited bool, err error) {
-	release = sync.OnceFunc(t.release)
+// take waits for a turn. Last is the round of the caller's previous one. A caller
+// that leaves the line first gets no release, and keeps its place in the round.
+func (t *turns) take(ctx context.Context, leave <-chan struct{}, last *int64, headroom time.Duration) (release func(), waited bool) {
 	t.mu.Lock()
 	mine := &ticket{max(*last+1, t.round), headroom, make(chan struct{})}
-	*last = mine.round
 	t.waiting = append(t.waiting, mine)
 	waited = t.free == 0
 	t.grant()
 	t.mu.Unlock()
 	select {
 	case <-mine.granted:
-		return release, waited, nil
+	case <-leave:
 	case <-ctx.Done():
 	}
 	t.mu.Lock()
-	i := slices.Index(t.waiting, mine)
-	if i >= 0 {
+	defer t.mu.Unlock()
+	if i := slices.Index(t.waiting, mine); i >= 0 {
 		t.waiting = slices.Delete(t.waiting, i, i+1)
+		return nil, waited
 	}
-	t.mu.Unlock()
-	if i < 0 {
-		release()
-	}
-	return nil, waited, ctx.Err()
+	*last = mine.round
+	return sync.OnceFunc(t.release), waited
 }
 
 func (t *turns) release() {

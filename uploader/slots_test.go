@@ -11,13 +11,13 @@ import (
 func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		queue := &turns{free: 1}
-		release, _, _ := queue.take(t.Context(), new(int64), 0)
+		release, _ := queue.take(t.Context(), nil, new(int64), 0)
 		var order []string
 		for name, headroom := range map[string]time.Duration{"calm": time.Hour, "urgent": time.Second} {
 			go func() {
 				var last int64
 				for range 2 {
-					release, _, _ := queue.take(t.Context(), &last, headroom)
+					release, _ := queue.take(t.Context(), nil, &last, headroom)
 					order = append(order, name)
 					time.Sleep(time.Minute)
 					release()
@@ -26,7 +26,7 @@ func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
 		}
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()
-		if _, _, err := queue.take(gone, new(int64), 0); err == nil {
+		if release, _ := queue.take(gone, nil, new(int64), 0); release != nil {
 			t.Error("a cancelled wait got a turn")
 		}
 		synctest.Wait()

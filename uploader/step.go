@@ -27,6 +27,7 @@ type step struct {
 	notes    []metadata.Note     // record, expire, prune
 	segments []*metadata.Segment // settle, remove, replace
 	offsets  metadata.Range      // copy, trim
+	due      int64               // trim: where retention would have it end
 	file     file                // copy
 }
 

@@ -17,14 +17,21 @@ var errDiverged = errors.New("the broker has used offsets again under the same l
 	"nothing is copied or trimmed until the topic is created anew, and `tierd cat` still reads the archived records")
 
 // trim deletes offsets from the broker, as far as groups allow and the store proves safe.
-func (w *worker) trim(ctx context.Context, s *situation, due metadata.Range) error {
-	var held error
-	if due.End, held = w.waitForGroups(ctx, s, due.End); due.Empty() {
+func (w *worker) trim(ctx context.Context, s *situation, next step) error {
+	due := next.offsets
+	allowed, held := w.waitForGroups(ctx, s, next.due)
+	if due.End = min(due.End, allowed); due.Empty() {
 		return held
 	}
+	// Under the floor there is no segment to compare with, so a later one stands in.
+	if due.Start < s.layout.Floor {
+		if err := w.continuesArchive(ctx, s, s.decided.End); err != nil {
+			return err
+		}
+	}
 	safe, doubt := w.proveSafe(ctx, s, due)
-	if due.End = s.borderBelow(safe); due.Empty() {
-		return doubt
+	if due.End = s.borderBelow(safe); due.Empty() || errors.Is(doubt, errDiverged) {
+		return cmp.Or(doubt, errMoved)
 	}
 	if err := w.proveHistory(ctx, s); err != nil {
 		return err
@@ -42,7 +49,7 @@ func (w *worker) waitForGroups(ctx context.Context, s *situation, end int64) (in
 	}
 	positions, err := w.uploader.cluster.Positions(ctx, w.partition.Topic)
 	var reason string
-	end, w.hold, reason = spareGroups(s, end, positions[w.partition.Index], err, w.hold)
+	end, w.holds, reason = spareGroups(s, end, positions[w.partition.Index], err, w.holds)
 	return end, holdError(reason)
 }
 
@@ -61,6 +68,24 @@ func (w *worker) proveSafe(ctx context.Context, s *situation, r metadata.Range) 
 		}
 	}
 	return r.End, nil
+}
+
+// continuesArchive compares the last archived batch below an offset with the
+// local one. What cannot be compared passes: proveSafe has the last word on that.
+func (w *worker) continuesArchive(ctx context.Context, s *situation, below int64) error {
+	pieces := s.sound.Within(metadata.Range{Start: s.copyable().Start, End: below})
+	if len(pieces) == 0 {
+		return nil
+	}
+	piece := pieces[len(pieces)-1]
+	manifest, err := w.uploader.archive.Manifest(ctx, w.partition, piece.Segment)
+	if err == nil {
+		err = w.sameBatch(ctx, s, manifest, min(piece.End, below)-1)
+	}
+	if errors.Is(err, errDiverged) {
+		return err
+	}
+	return nil
 }
 
 // sameBatch compares the archived and the local batch that hold an offset.

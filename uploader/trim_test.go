@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // quietWorld has archived some files of a log, and trimmed nothing yet.
@@ -70,5 +71,50 @@ func TestADamagedChunkIsCopiedAgainBeforeATrim(t *testing.T) {
 	w.scan(0)
 	if kept := idSet(w.store.state(l.topic).Segments)[damaged.ID]; w.err != nil || kept || l.logStart != f.batches[1].offsets.End {
 		t.Errorf("the damaged segment is kept: %t; the log starts at %d; %v", kept, l.logStart, w.err)
+	}
+}
+
+func TestAHeldTrimIsTriedAgainDuringABacklog(t *testing.T) {
+	w := quietWorld(t)
+	w.config["local.retention.bytes"] = "0"
+	for len(w.leader.files) < 16 {
+		w.produce()
+	}
+	w.replicate()
+	w.render()
+	asked := 0
+	w.fault = func(_ *process, point string) error {
+		if w.now = w.now.Add(time.Second); point == "before groups request" {
+			if asked++; asked == 1 {
+				return errInjected
+			}
+		}
+		return nil
+	}
+	if w.scan(0); w.seen["trim"] == 0 || w.err != nil {
+		t.Errorf("one scan made %v: %v", w.seen, w.err)
+	}
+}
+
+func TestAnOvertakeIsWarnedOfWhileTheLogIsDown(t *testing.T) {
+	w := quietWorld(t)
+	w.config["retention.ms"] = "3600000"
+	for len(w.leader.files) < 8 {
+		w.produce()
+	}
+	w.replicate()
+	w.render()
+	w.now = w.now.Add(50 * time.Minute)
+	w.sidecars[0].skew = 0
+	w.fault = func(_ *process, point string) error {
+		if point == "before read the log" {
+			return errInjected
+		}
+		return nil
+	}
+	w.scan(0)
+	status := w.sidecars[0].uploader.Partitions()[0]
+	if status.LagBytes == 0 || !slices.ContainsFunc(status.Warnings, func(w Warning) bool { return w.Kind == WarnOvertake }) {
+		t.Errorf("%+v", status)
 	}
 }

@@ -45,6 +45,8 @@ type worker struct {
 	report report
 	// retired workers have been replaced or are not needed, and take no errand.
 	retired bool
+	// nudge, while the pass waits for a copy slot, lets a scan call it away to report.
+	nudge chan struct{}
 
 	// The rest belongs to the running pass.
 	errand
@@ -52,6 +54,9 @@ type worker struct {
 	purged   map[metadata.ID]bool // notices already dealt with
 	headroom time.Duration        // as last planned
 	turn     int64                // the last round in which it had a copy slot
+	inLine   bool                 // it has been waiting for a copy slot
+	flushTo  int64
+	newFlush bool
 	soon     *time.Timer
 	forecast []string // what a dry run last said
 }
@@ -65,7 +70,7 @@ type tenure struct {
 	// audited is zero while the catalog has not been compared with the store.
 	audited time.Time
 	replays int
-	hold    groupHold
+	holds   []groupHold
 	// trimmedTo is this sidecar's highest trim, deletedTo someone else's.
 	trimmedTo, deletedTo int64
 }
@@ -128,7 +133,12 @@ func (w *worker) queue(e errand) (idle chan struct{}, start bool) {
 	}
 	w.next, w.duties = &e, e.duty
 	if w.idle != nil {
-		e.seen = nil // it will be stale by then
+		if w.nudge != nil && e.seen != nil {
+			close(w.nudge)
+			w.nudge = nil
+		} else {
+			e.seen = nil // it will be stale by then
+		}
 		return w.idle, false
 	}
 	w.idle = make(chan struct{})
@@ -147,6 +157,7 @@ func (w *worker) takeErrand(between bool) bool {
 		return false
 	}
 	flushes, notices := append(w.flushes, w.next.flushes...), append(w.notices, w.next.notices...) //nolint:gocritic // both move
+	w.newFlush = w.newFlush || len(w.next.flushes) > 0
 	w.errand, w.next = *w.next, nil
 	w.flushes, w.notices = flushes, slices.DeleteFunc(notices, func(n archive.Notice) bool { return w.purged[n.ID] })
 	return true
