@@ -7,7 +7,7 @@ WITH_GO = PATH="$(GO_DIR):$$PATH"
 GO = $(WITH_GO) go
 
 # The end-to-end tests that are run on Kafka 3.9 as well.
-CORE_TESTS ?= ^Test(Broker|KafkaLog|Tier)
+CORE_TESTS ?= ^Test(Broker|KafkaLog|Tier|Cluster)
 
 .PHONY: build test test-unit test-e2e test-all lint lint-tool demo bench
 

@@ -31,9 +31,9 @@ type clusterRig struct {
 	proxy *harness.S3Proxy
 }
 
-// unevenSegments makes each replica roll about once a second, at offsets of its own.
+// unevenSegments makes each replica roll every second or two, at offsets of its own.
 func unevenSegments() harness.Properties {
-	return eagerTrim(harness.Properties{"segment.ms": "1200", "segment.jitter.ms": "700"})
+	return eagerTrim(harness.Properties{"segment.ms": "2000", "segment.jitter.ms": "1000"})
 }
 
 // newClusterRig archives to a directory.

@@ -11,7 +11,9 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd-io/tierd/internal/harness"
 	"github.com/tierd-io/tierd/uploader"
@@ -41,6 +43,51 @@ func TestClusterNewBrokerTakesOnlyTheLocalPart(t *testing.T) {
 			t.Errorf("the new broker's sidecar copied offsets %d..%d again", s.StartOffset, s.EndOffset)
 		}
 	}
+}
+
+// A throttled new replica is slow to learn the log start, and DeleteRecords waits for it.
+func TestClusterTrimTimesOutThoughItWorked(t *testing.T) {
+	t.Parallel()
+	r := newClusterRig(t, harness.SharedCluster(t), 1, 2)
+	const rate, throttled = "follower.replication.throttled.rate", "follower.replication.throttled.replicas"
+	r.k.AlterBroker(t, 3, harness.Properties{rate: "1"})
+	t.Cleanup(func() { r.k.AlterBroker(t, 3, harness.Properties{rate: ""}) })
+	r.k.AlterTopic(t, r.topic, harness.Properties{throttled: "*"})
+	r.awaitTrimBy(1)
+	var grow kadm.AlterPartitionAssignmentsReq
+	grow.Assign(r.topic, 0, []int32{1, 2, 3})
+	moved, err := r.k.Admin.AlterPartitionAssignments(harness.Context(t), grow)
+	harness.Check(t, err)
+	harness.Check(t, moved.Error())
+
+	// If the same call still times out afterwards, the sidecar's did.
+	for range 2 {
+		harness.Eventually(t, "a trim that times out", func() error {
+			r.awaitTrimBy(1)
+			return expectTrimTimeout(t, r.k, r.topic, r.k.LogStart(t, r.topic, 0))
+		})
+	}
+	if failed, err := r.beside(1).Metric("tierd_step_errors_total", `step="trim"`); err != nil || failed > 0 {
+		t.Errorf("%v trims that worked were counted as errors (%v)", failed, err)
+	}
+	r.k.AlterTopic(t, r.topic, harness.Properties{throttled: ""})
+	r.awaitInSync(r.topic, 1, 2, 3)
+	r.lead(3)
+	r.end()
+}
+
+// expectTrimTimeout returns nil if broker 1 answers a DeleteRecords with a timeout.
+func expectTrimTimeout(t *testing.T, k *harness.Kafka, topic string, before int64) error {
+	t.Helper()
+	req := kmsg.NewPtrDeleteRecordsRequest()
+	req.TimeoutMillis = 200
+	req.Topics = []kmsg.DeleteRecordsRequestTopic{{Topic: topic, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: before}}}}
+	resp, err := req.RequestWith(harness.Context(t), k.Client.Broker(1))
+	if err != nil {
+		return err
+	}
+	code := resp.Topics[0].Partitions[0].ErrorCode
+	return harness.Expect(code == kerr.RequestTimedOut.Code, "the answer is %v", kerr.ErrorForCode(code))
 }
 
 // Broker 2 keeps the whole log in one file, so only a checkpoint, written once a
