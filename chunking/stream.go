@@ -95,22 +95,25 @@ func guard(f func() error) (err error) {
 
 func (s *Stream) finish(j *job, n int) error {
 	c, chunk := s.cutter.Chunker, j.bytes[:j.Size]
+	compress := c.codec != None && j.plain >= j.Size/minPlain
 	for rest := chunk; len(rest) > 0; {
 		h, err := batch.Check(rest)
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrBadBatch, err)
 		}
+		if compress {
+			mask(rest[:h.Size()]) // while the check has left it in the nearest cache
+		}
 		rest = rest[h.Size():]
 	}
 	j.Codec = None
-	if c.codec != None && j.plain >= j.Size/minPlain {
+	if compress {
 		if err := c.encoding.Acquire(s.ctx, 1); err != nil {
 			return err
 		}
 		defer c.encoding.Release(1)
 		e := cmp.Or(encoders.get(encoderSize), new(encoder))
 		defer e.release()
-		mask(chunk)
 		compressed, err := e.encode(c.codec, chunk)
 		if err != nil {
 			return err
