@@ -54,9 +54,9 @@ func (b *bench) consumeArchive(t harness.T) {
 	broker := b.broker(t).Brokers[0]
 	onDisk := b.deploy(t, b.broker(t))
 	onS3, proxy := b.deployOnS3(t)
-	for _, data := range []kind{b.data(t).json, b.data(t).lz4} {
-		local := fillTopic(t, onDisk, data, b.sample, false)
-		inDirectory, inS3 := tier(t, onDisk, data, b.sample), tier(t, onS3, data, b.sample)
+	compare := func(data kind, size int64) {
+		local := fillTopic(t, onDisk, data, size, false)
+		inDirectory, inS3 := tier(t, onDisk, data, size), tier(t, onS3, data, size)
 		r := b.race(
 			func() cost { return local.read(t, broker.Process, broker.Addr) },
 			func() cost { return b.coldRead(t, onDisk, inDirectory, data.name+"-directory") },
@@ -72,6 +72,8 @@ func (b *bench) consumeArchive(t harness.T) {
 		b.add(compared(data.name+" from MinIO, 50 ms away", perSecond, r[3].speed(), "no delay", r[2].speed(), atLeast(0.7)))
 		b.add(row{work: data.name + " from MinIO, tierd's CPU"}.judged("%.2f s/GiB", median(r[2].cpuPerGiB()), target{}))
 	}
+	compare(b.data(t).json, b.sample)
+	compare(b.data(t).lz4, b.sample/2) // about as many events
 }
 
 // storeRequests counts all that a daemon asks of the store for one segment that

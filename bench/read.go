@@ -9,7 +9,7 @@ import (
 )
 
 func (b *bench) readCommands(t harness.T) {
-	log := b.data(t).json.write(t, b.sample)
+	log := b.data(t).json.write(t, b.sample/4)
 	store, out := directory(harness.TempDir(t)), newScratch(t)
 	harness.MustExec(t, b.archive(t, log, store))
 	printing := func(args ...string) func() cost {

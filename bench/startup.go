@@ -5,8 +5,10 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd-io/tierd/internal/harness"
@@ -14,10 +16,13 @@ import (
 	"github.com/tierd-io/tierd/metadata/kafkalog"
 )
 
+// archivedPartitions share the segments evenly.
+const archivedPartitions = 500
+
 // recordSegments writes the start and the finish of so many segments to d's
 // metadata log. They have no objects, which only an uploader would notice.
 func recordSegments(t harness.T, d *harness.Deployment, count int) {
-	const partitions, offsets = 500, 2_500_000
+	const offsets = 2_500_000
 	log, err := kafkalog.New(d.Kafka.ClientOpts(), kafkalog.Config{Topic: d.Settings["metadata.topic"]})
 	harness.Check(t, err)
 	defer log.Close()
@@ -25,9 +30,9 @@ func recordSegments(t harness.T, d *harness.Deployment, count int) {
 	catalog.Keep(func(metadata.Partition) bool { return false }) // so Record has no view to return
 	group, ctx := errgroup.WithContext(harness.Context(t))
 	group.SetLimit(4)
-	for index := range int32(partitions) {
+	for index := range int32(archivedPartitions) {
 		group.Go(func() error {
-			segments := make([]*metadata.Segment, count/partitions)
+			segments := make([]*metadata.Segment, count/archivedPartitions)
 			for i := range segments {
 				start := int64(i) * offsets
 				segments[i] = &metadata.Segment{
@@ -35,54 +40,55 @@ func recordSegments(t harness.T, d *harness.Deployment, count int) {
 					Size: gib, Stored: gib / 4, MaxTimestamp: now, FileTime: now, Key: key,
 				}
 			}
-			for _, event := range []metadata.Event{metadata.CopyStarted, metadata.CopyFinished} {
-				p := metadata.Partition{Topic: logTopic, TopicID: topicID, Index: index}
-				if _, err := catalog.Record(ctx, p, event, segments...); !errors.Is(err, metadata.ErrLoading) {
-					return errors.Join(err, fmt.Errorf("%s was not recorded as expected", p))
-				}
-			}
-			return nil
+			p := metadata.Partition{Topic: logTopic, TopicID: topicID, Index: index}
+			_, errNote := catalog.Note(ctx, p, metadata.Note{ID: metadata.NewID(), History: metadata.History{{}}})
+			_, errStart := catalog.Record(ctx, p, metadata.CopyStarted, segments...)
+			_, errFinish := catalog.Record(ctx, p, metadata.CopyFinished, segments...)
+			return errors.Join(slices.DeleteFunc([]error{errNote, errStart, errFinish}, func(err error) bool { return errors.Is(err, metadata.ErrLoading) })...)
 		})
 	}
 	harness.Check(t, group.Wait())
 }
 
-// start is what one start of the daemon took.
-type start struct{ seconds, heapMiB, peakMiB float64 }
-
 // startUp uses the gateway role with no log directory, which keeps every partition.
 func (b *bench) startUp(t harness.T) {
-	k := b.broker(t)
-	contender := func(segments int) func() start {
+	k, few := b.broker(t), b.segments/10
+	type memory struct{ heap, peak float64 } // in MiB
+	var large, small memory
+	contender := func(segments int, m *memory) func() float64 {
 		d := b.deploy(t, k, harness.Properties{"broker.config": "", "admin.pprof.enabled": "true"})
 		recordSegments(t, d, segments)
-		return func() start {
+		return func() float64 {
 			began := time.Now()
 			s := d.Launch(t, k.Brokers[0], k.Brokers[0].GatewaySettings(), "--role", "gateway")
 			defer s.Kill()
 			s.AwaitReady(t)
-			seconds, peak := time.Since(began).Seconds(), peakSoFar(t, s.Process)
-			heap, err := s.Get("/debug/pprof/heap?gc=1&debug=1")
-			harness.Check(t, err)
-			return start{seconds, numberAfter(t, heap, "# HeapAlloc =") / mib, peak}
+			seconds := time.Since(began).Seconds()
+			if *m == (memory{}) {
+				*m = memory{peak: peakSoFar(t, s.Process), heap: heapInUse(t, s)}
+			}
+			return seconds
 		}
 	}
-	few := b.segments / 10
-	r := interleave(b.pairs, contender(b.segments), contender(few))
-	both := func(field func(start) float64) (large, small []float64) {
-		for i := range r[0] {
-			large, small = append(large, field(r[0][i])), append(small, field(r[1][i]))
-		}
-		return large, small
+	r := interleave(b.pairs, contender(b.segments, &large), contender(few, &small))
+	peer := humanize.Comma(int64(few))
+	b.add(compared("Start-up with "+humanize.Comma(int64(b.segments))+" segments", "%.1f s", r[0], peer, r[1], atMost(11)))
+	perSegment := func(work string, large, small float64) {
+		r := row{work: work, tierd: fmt.Sprintf("%.0f MiB", large), baseline: fmt.Sprintf("%s: %.0f MiB", peer, small)}
+		b.add(r.judged("%.0f bytes", (large-small)*mib/float64(b.segments-few), atMost(300)))
 	}
-	peer := fmt.Sprint(few, " segments")
-	large, small := both(func(s start) float64 { return s.seconds })
-	b.add(compared(fmt.Sprintf("Start-up time with %d segments", b.segments), "%.1f s", large, peer, small, atMost(11)))
-	perSegment := func(work string, field func(start) float64, goal target) {
-		large, small := both(field)
-		r := compared(work, "%.0f MiB", large, peer, small, target{})
-		b.add(r.judged("%.0f bytes", (median(large)-median(small))*mib/float64(b.segments-few), goal))
+	perSegment("Live heap that a segment adds", large.heap, small.heap)
+	perSegment("Peak resident memory that a segment adds", large.peak, small.peak)
+}
+
+// heapInUse returns the live heap in MiB once every partition has been looked
+// at, since the catalog sorts a partition's segments only then.
+func heapInUse(t harness.T, s *harness.Sidecar) float64 {
+	for p := range archivedPartitions {
+		_, err := s.Get(fmt.Sprintf("/v1/topics/%s/partitions/%d/segments?offset=0", logTopic, p))
+		harness.Check(t, err)
 	}
-	perSegment("Live heap, for each more segment", func(s start) float64 { return s.heapMiB }, atMost(300))
-	perSegment("Peak resident memory, for each more segment", func(s start) float64 { return s.peakMiB }, atMost(300))
+	profile, err := s.Get("/debug/pprof/heap?gc=1&debug=1")
+	harness.Check(t, err)
+	return numberAfter(t, profile, "# HeapAlloc =") / mib
 }
