@@ -123,7 +123,7 @@ func (w *worker) look(ctx context.Context) (*situation, error) {
 	s := &situation{
 		now: now, policy: u.cfg.Policy, partition: w.partition, abandonAfter: u.cfg.AbandonAfter, pause: u.cfg.ScanInterval / 2, deleted: deleted,
 		rules: seen.rules, description: seen.description, epoch: seen.epoch, decided: seen.decided, firstStart: seen.decided.Start,
-		view: view, state: view.State, findings: w.findings, timers: w.timers,
+		view: view, state: view.State, findings: w.findings, timers: w.timers, trimRestsUntil: w.trimRestsUntil,
 	}
 	if deleted {
 		s.history = view.History()

@@ -50,8 +50,13 @@ func plan(s *situation) decision {
 	p.cleanUp()
 	p.expire()
 	if !s.deleted && s.rules.notTiered == "" {
-		p.trim()
-		p.copy()
+		if p.now.Before(p.trimRestsUntil) {
+			p.copy()
+			p.trim()
+		} else {
+			p.trim()
+			p.copy()
+		}
 		p.watchBroker()
 	}
 	p.prune()

@@ -67,6 +67,9 @@ func TestPlan(t *testing.T) {
 		"a trim stops at a hole": {func(s *situation) {
 			s.rules.local.bytes.Value, s.state.Segments = 0, slices.Delete(s.state.Segments, 1, 2)
 		}, "trim offsets 0..9 copy offsets 10..19"},
+		"a backlog goes before a trim that rests": {func(s *situation) {
+			s.rules.local.bytes.Value, s.state.Segments, s.trimRestsUntil = 0, s.state.Segments[:1], planNow.Add(time.Second)
+		}, "copy offsets 10..19 trim offsets 0..9"},
 		"a broken segment is copied again": {func(s *situation) {
 			s.rules.local.bytes.Value, s.broken = 0, map[metadata.ID]error{{0}: errors.New("gone")}
 		}, "copy offsets 0..9"},

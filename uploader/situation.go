@@ -62,6 +62,8 @@ type situation struct {
 	oldestUncopied int64
 	// flushTo is the offset below which everything is due at once.
 	flushTo int64
+	// trimRestsUntil is the time until which a copy goes before a trim.
+	trimRestsUntil time.Time
 
 	view *metadata.View
 	// state is the view's, but for what a dry run has pretended.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -18,6 +19,7 @@ var errDiverged = errors.New("the broker has used offsets again under the same l
 
 // trim deletes offsets from the broker, as far as groups allow and the store proves safe.
 func (w *worker) trim(ctx context.Context, s *situation, next step) error {
+	defer w.restAfterTrim(w.uploader.now())
 	due := next.offsets
 	allowed, held := w.waitForGroups(ctx, s, next.due)
 	if due.End = min(due.End, allowed); due.Empty() {
@@ -41,6 +43,14 @@ func (w *worker) trim(ctx context.Context, s *situation, next step) error {
 		return err
 	}
 	return cmp.Or(w.deleteRecords(ctx, s, due), doubt)
+}
+
+// restAfterTrim lets copies go first for a while. A trim waits for the followers,
+// often until it times out, and one after each copy would set a backlog's pace.
+func (w *worker) restAfterTrim(began time.Time) {
+	const factor, longest = 9, time.Minute
+	now := w.uploader.now()
+	w.trimRestsUntil = now.Add(min(factor*now.Sub(began), longest))
 }
 
 func (w *worker) waitForGroups(ctx context.Context, s *situation, end int64) (int64, error) {

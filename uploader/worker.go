@@ -73,6 +73,7 @@ type tenure struct {
 	holds   []groupHold
 	// trimmedTo is this sidecar's highest trim, deletedTo someone else's.
 	trimmedTo, deletedTo int64
+	trimRestsUntil       time.Time
 }
 
 // kick starts a pass, or queues one behind the running pass. The channel closes
