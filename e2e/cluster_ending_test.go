@@ -27,6 +27,9 @@ func eagerTrim(more harness.Properties) harness.Properties {
 	return smallSegments(harness.Properties{"local.retention.bytes": "1"}).With(more)
 }
 
+// impatient gets a client past a frozen broker sooner.
+func impatient() kgo.Opt { return kgo.RequestTimeoutOverhead(2 * time.Second) }
+
 // ending is how a scenario must leave one partition.
 type ending struct {
 	topic     string
@@ -63,8 +66,7 @@ func expectGoodEnding(t *testing.T, d *harness.Deployment, sidecars []*harness.S
 // produceSegments writes n records so large that each after the first rolls a segment of 1 MiB.
 func produceSegments(t *testing.T, k *harness.Kafka, topic string, partition int32, n int) []*kgo.Record {
 	t.Helper()
-	// The short timeout gets past a frozen broker sooner.
-	cl := k.NewProducer(t, kgo.ProducerBatchMaxBytes(700<<10), kgo.RequestTimeoutOverhead(2*time.Second))
+	cl := k.NewProducer(t, kgo.ProducerBatchMaxBytes(700<<10), impatient())
 	defer cl.Close()
 	records := make([]*kgo.Record, n)
 	for i := range records {
@@ -163,7 +165,7 @@ func expectReadOnce(t *testing.T, d *harness.Deployment, e ending) {
 	t.Helper()
 	k := d.Kafka
 	start := k.LogStart(t, e.topic, e.partition)
-	local := k.Consume(t, e.topic, e.partition, start, k.LogEnd(t, e.topic, e.partition), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+	local := k.Consume(t, e.topic, e.partition, start, k.LogEnd(t, e.topic, e.partition), kgo.FetchIsolationLevel(kgo.ReadCommitted()), impatient())
 	all := catRecords(t, d, e.topic, e.partition, e.flags...)
 	if i := slices.IndexFunc(all, func(r *kgo.Record) bool { return r.Offset >= start }); i >= 0 {
 		if err := harness.SameRecords(all[i:], local[:min(len(local), len(all)-i)]); err != nil {

@@ -118,7 +118,7 @@ func (r *clusterRig) awaitInSync(topic string, replicas ...int32) {
 // archive them all and trim all but the last, and returns them.
 func (r *clusterRig) archiveAll(topic string, leader int32, events int) []*kgo.Record {
 	r.t.Helper()
-	records := slices.Concat(r.k.Produce(r.t, topic, 0, events), produceSegments(r.t, r.k, topic, 0, 3))
+	records := slices.Concat(r.k.Produce(r.t, topic, 0, events, impatient()), produceSegments(r.t, r.k, topic, 0, 3))
 	last := records[len(records)-1].Offset
 	awaitPartition(r.t, r.beside(leader), topic, 0, "the trim", func(p uploader.PartitionStatus) bool { return p.Leader && p.LocalStartOffset == last })
 	harness.Eventually(r.t, "a flush", func() error {
