@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -68,7 +69,13 @@ func addPlanFlags(f *pflag.FlagSet, in *sizing.Input) {
 			return err
 		})
 	}
-	number := func(s string) (int64, error) { return strconv.ParseInt(s, 10, 32) }
+	number := func(s string) (int64, error) {
+		n, err := strconv.ParseInt(s, 10, 32)
+		if err != nil {
+			return 0, fmt.Errorf("give a whole number from 1 to %d", math.MaxInt32)
+		}
+		return n, nil
+	}
 
 	rate(&in.Throughput, "throughput", "`RATE` into all partitions together, in bytes a second or as 100MB/d")
 	amount(&in.Total.Ms, units.Millis, -1, "retention-ms", "`TIME` for which records are kept in all (default 7d, or none with --retention-bytes)")

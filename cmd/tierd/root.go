@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -91,6 +93,9 @@ func prepare(cmd *cobra.Command, started *bool) {
 	}
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			if err := refuseEmpty(cmd); err != nil {
+				return err
+			}
 			*started = true
 			return run(cmd, args)
 		}
@@ -100,6 +105,20 @@ func prepare(cmd *cobra.Command, started *bool) {
 	for _, sub := range cmd.Commands() {
 		prepare(sub, started)
 	}
+}
+
+// refuseEmpty keeps a script's unset variable from passing for a flag left out,
+// which would turn the command on another store or cluster.
+func refuseEmpty(cmd *cobra.Command) error {
+	for _, name := range []string{"config", "remote", "keyring", "cluster-id"} {
+		if f := cmd.Flags().Lookup(name); f != nil && f.Changed && f.Value.String() == "" {
+			return fmt.Errorf("--%s is empty; give it a value or leave it out", name)
+		}
+	}
+	if dirs, _ := cmd.Flags().GetStringArray("log-dir"); len(dirs) == 0 && cmd.Flags().Changed("log-dir") || slices.Contains(dirs, "") {
+		return errors.New("--log-dir is empty; give it a value or leave it out")
+	}
+	return nil
 }
 
 func noArguments(cmd *cobra.Command, args []string) error {
