@@ -85,8 +85,11 @@ func (r *Keyring) holdsAllOf(path string) error {
 func (r *Keyring) write(path string, publish func(temp, path string) error) error {
 	dir := filepath.Dir(path)
 	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failed.Err // The temporary name would mean nothing to the user.
+	}
 	if err != nil {
-		return fmt.Errorf("write keyring %s: %w", path, err)
+		return fmt.Errorf("write keyring %s: %w; the directory %s must exist and be writable", path, err, dir)
 	}
 	_, err = f.Write(r.text())
 	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {

@@ -41,9 +41,13 @@ func (a *app) backUp(ctx context.Context) error {
 	for _, path := range cfg.LogDirs {
 		dirs = append(dirs, local.OpenDir(path))
 	}
+	var keyIDs []string
+	if cfg.EncryptionEnabled {
+		keyIDs = access.keys.IDs()
+	}
 	bar := a.newProgress("archive", 0)
 	results, err := backup.Run(ctx, dirs, backup.Options{
-		Open: access.archive, MetadataTopic: cfg.Metadata.Topic, Concurrency: cfg.Upload.Concurrency,
+		Open: access.archive, KeyIDs: keyIDs, MetadataTopic: cfg.Metadata.Topic, Concurrency: cfg.Upload.Concurrency,
 		BytesPerSecond: cfg.CopyRate(false), Progress: bar.add, Log: access.log,
 	})
 	bar.done()

@@ -85,12 +85,12 @@ func (a *app) verify(ctx context.Context, sel *sourceFlags, deep, asJSON bool) e
 	for _, f := range report.Findings {
 		out.Findings = append(out.Findings, describeFinding(f, sel))
 	}
-	_, failure := src.arch.Root(ctx)
+	root, failure := src.arch.Root(ctx)
 	if failure != nil {
 		failure = fmt.Errorf("the archive's root, without which no daemon uses it: %w", failure)
 		out.RootError = failure.Error()
 	}
-	failure = errors.Join(failure, summarizeDamage(report.Damage()))
+	failure = errors.Join(failure, summarizeDamage(report.Damage(), root.Kind == archive.Backup))
 	if out.OK = failure == nil; asJSON {
 		return errors.Join(a.printJSON(out), failure)
 	}
@@ -130,9 +130,13 @@ func describeFinding(f archive.Finding, sel *sourceFlags) verifyFinding {
 }
 
 // summarizeDamage says once, for each partition, what is lost.
-func summarizeDamage(damage []archive.Finding) error {
+func summarizeDamage(damage []archive.Finding, backup bool) error {
 	if len(damage) == 0 {
 		return nil
+	}
+	remedy := "let a daemon copy what its broker still has"
+	if backup {
+		remedy = "move a damaged .data object out of the store and run `tierd archive` on a directory that still has its offsets"
 	}
 	errs := []error{fmt.Errorf("found %s", english.Plural(len(damage), "fault", ""))}
 	report := archive.Report{Findings: damage}
@@ -141,7 +145,7 @@ func summarizeDamage(damage []archive.Finding) error {
 			continue
 		}
 		if lost := report.Lost(f.Partition); len(lost) > 0 {
-			errs = append(errs, fmt.Errorf("%s: offsets %s are lost from the archive; put the objects back, or let a daemon copy what its broker still has", f.Partition, archive.JoinRanges(lost)))
+			errs = append(errs, fmt.Errorf("%s: offsets %s are lost from the archive; put the objects back, or %s", f.Partition, archive.JoinRanges(lost), remedy))
 		}
 	}
 	return errors.Join(errs...)

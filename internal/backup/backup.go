@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
+	"syscall"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -27,6 +29,8 @@ const UnknownCluster = "unknown"
 type Options struct {
 	// Open returns a cluster's archive, which Run closes.
 	Open func(cluster string) (*archive.Archive, error)
+	// KeyIDs are the keys of the keyring that encrypts, and none without encryption.
+	KeyIDs []string
 	// MetadataTopic is left out, like Kafka's internal topics.
 	MetadataTopic string
 	// Concurrency is how many partitions are copied at once.
@@ -76,8 +80,8 @@ func Run(ctx context.Context, dirs []local.Dir, opts Options) ([]Result, error) 
 
 func survey(dir local.Dir, opts Options) (cluster string, jobs []*job, err error) {
 	partitions, err := dir.Partitions()
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil, usage.Wrap(err)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+		return "", nil, usage.Errorf("%w; give one of the broker's log.dirs", err)
 	}
 	identity, errIdentity := dir.Identity()
 	watermarks, errWatermarks := dir.HighWatermarks()
@@ -116,6 +120,9 @@ func runCluster(ctx context.Context, cluster string, jobs []*job, opts Options) 
 	if err := arch.CreateRoot(ctx, archive.Root{ID: metadata.NewID(), Kind: archive.Backup}); err != nil {
 		return err
 	}
+	if err := checkKeyring(ctx, arch, opts.KeyIDs); err != nil {
+		return err
+	}
 	meter := meter{progress: opts.Progress, limit: rate.NewLimiter(rate.Inf, meterStep)}
 	if opts.BytesPerSecond > 0 {
 		meter.limit.SetLimit(rate.Limit(opts.BytesPerSecond))
@@ -141,4 +148,26 @@ func runCluster(ctx context.Context, cluster string, jobs []*job, opts Options) 
 		return fmt.Errorf("stopped before the end; run it again to copy the rest: %w", err)
 	}
 	return nil
+}
+
+// checkKeyring refuses a keyring that shares no key with the backup. Going on
+// would leave a backup that no one keyring can restore.
+func checkKeyring(ctx context.Context, arch *archive.Archive, have []string) error {
+	if len(have) == 0 {
+		return nil
+	}
+	wraps, err := arch.KeyIDs(ctx)
+	if err != nil || len(wraps) == 0 {
+		return err
+	}
+	var needed []string
+	for _, ids := range wraps {
+		needed = append(needed, ids...)
+	}
+	if slices.ContainsFunc(needed, func(id string) bool { return slices.Contains(have, id) }) {
+		return nil
+	}
+	slices.Sort(needed)
+	return fmt.Errorf("the backup is sealed with key %s, which the keyring lacks; use the keyring that it was written with, or start a new backup at another remote.url",
+		strings.Join(slices.Compact(needed), " and "))
 }

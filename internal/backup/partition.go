@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/batch"
 	"github.com/tierd-io/tierd/local"
 	"github.com/tierd-io/tierd/metadata"
 )
@@ -51,6 +53,9 @@ func (j *job) run(ctx context.Context) (err error) {
 	}
 	// Damage stops the copy where it lies, and is reported after what precedes it is safe.
 	tail, errTail := j.segments[len(j.segments)-1].Summary()
+	if rest := j.segments[len(j.segments)-1].Size - tail.Size; errTail == nil && rest > 0 {
+		j.Held = fmt.Sprintf("from %d: the last %d bytes hold no whole batch", tail.Offsets.End, rest)
+	}
 	history, errHistory := j.source.History(j.segments)
 	j.onDisk = metadata.Range{Start: j.segments[0].Base, End: tail.Offsets.End}
 	if len(history) == 0 || j.onDisk.Empty() {
@@ -90,7 +95,10 @@ func (j *job) copyMissing(ctx context.Context) error {
 	// The markers are the truth: a copied directory may lack any .txnindex.
 	aborts, stable, errScan := local.ScanTransactions(j.segments, metadata.Range{Start: missing[0].Start, End: committed.End})
 	if errScan == nil && stable < committed.End {
-		j.Held = fmt.Sprintf("from %d: a transaction is open", stable)
+		// A watermark within a batch holds that batch back too.
+		if _, b, err := j.batchAt(stable); err == nil && b.Offsets.End <= committed.End {
+			j.Held = fmt.Sprintf("from %d: a transaction is open", stable)
+		}
 	}
 	for _, s := range j.segments {
 		decided := metadata.Range{Start: max(s.Base, committed.Start), End: stable}
@@ -98,7 +106,9 @@ func (j *job) copyMissing(ctx context.Context) error {
 			decided.End = min(stable, s.Next)
 		}
 		for _, r := range j.layout.Missing(decided) {
-			if err := j.copy(ctx, s, r, aborts); err != nil {
+			if err := j.copy(ctx, s, r, aborts); errors.Is(err, archive.ErrSource) {
+				return errors.Join(fmt.Errorf("%w; back up a healthy replica of %s to get the rest", err, j.source.Path()), j.salvage(ctx, s, r, aborts))
+			} else if err != nil {
 				return err
 			}
 		}
@@ -132,6 +142,43 @@ func (j *job) copy(ctx context.Context, s local.Segment, r metadata.Range, abort
 		j.Segments = append(j.Segments, segment)
 	}
 	return err
+}
+
+// salvage copies the batches of r that precede the first damaged one.
+func (j *job) salvage(ctx context.Context, s local.Segment, r metadata.Range, aborts []metadata.Abort) error {
+	in, err := s.Open(r)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	sound := metadata.Range{Start: r.Start, End: r.Start}
+	for ctx.Err() == nil {
+		h, err := nextBatch(in)
+		if err != nil || h.LeaderEpoch != j.layout.History.At(h.LastOffset()) {
+			break
+		}
+		sound.End = h.LastOffset() + 1
+	}
+	if sound.Empty() {
+		return nil
+	}
+	return j.copy(ctx, s, sound, aborts)
+}
+
+// nextBatch reads one batch and checks its CRC.
+func nextBatch(in io.Reader) (batch.Header, error) {
+	var raw bytes.Buffer
+	if _, err := io.CopyN(&raw, in, batch.HeaderSize); err != nil {
+		return batch.Header{}, err
+	}
+	h, err := batch.ParseHeader(raw.Bytes())
+	if err == nil {
+		_, err = io.CopyN(&raw, in, int64(h.Size()-batch.HeaderSize))
+	}
+	if err != nil {
+		return h, err
+	}
+	return batch.Check(raw.Bytes())
 }
 
 // confirmSource fails if a running broker has made the topic again since the job began.

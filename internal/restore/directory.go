@@ -40,7 +40,7 @@ func (t Target) Vacant(p metadata.Partition) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	}
-	return err
+	return fmt.Errorf("%w; --to must name a directory that this user can write", err)
 }
 
 // Written describes a directory that is complete and synced.
