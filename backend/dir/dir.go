@@ -74,9 +74,24 @@ func (s *Store) Stat(ctx context.Context, key string) (backend.Object, error) {
 	return backend.Object{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil
 }
 
-// notFound explains a missing file, which is only absent if the root is there.
+// checkWay fails if key may be out of reach rather than absent: the root has
+// gone, or a symbolic link on the way leads nowhere.
+func (s *Store) checkWay(key string) error {
+	for key = path.Clean(key); key != "."; key = path.Dir(key) {
+		target, err := os.Readlink(s.path(key))
+		if err != nil {
+			continue
+		}
+		if _, err := os.Stat(s.path(key)); absent(err) {
+			return contract.Permanent(fmt.Errorf("%s is a link to %s, which is not there; mount that, or remove the link", s.path(key), target))
+		}
+	}
+	return s.checkRoot()
+}
+
+// notFound explains a missing file, which is only absent if the way to it is there.
 func (s *Store) notFound(key string) error {
-	if err := s.checkRoot(); err != nil {
+	if err := s.checkWay(key); err != nil {
 		return err
 	}
 	return fmt.Errorf("%s: %w", s.path(key), backend.ErrNotFound)
@@ -150,7 +165,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 		return err
 	}
 	s.prune(parent)
-	return s.checkRoot()
+	return s.checkWay(parent)
 }
 
 // unlink removes a file if there is one. A directory is not an object.

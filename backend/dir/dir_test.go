@@ -100,3 +100,27 @@ func TestDeleteRemovesLeftoversAndEmptyDirectories(t *testing.T) {
 		}
 	}
 }
+
+func TestALinkToNowhereIsNotAbsence(t *testing.T) {
+	root, disk := t.TempDir(), t.TempDir()
+	s := open(t, root)
+	must(t, os.Symlink(disk, filepath.Join(root, "a")))
+	must(t, s.Put(t.Context(), "a/b/k", strings.NewReader("x")))
+	if _, err := s.Stat(t.Context(), "a/b/other"); !errors.Is(err, backend.ErrNotFound) {
+		t.Errorf("Stat through a good link = %v, want ErrNotFound", err)
+	}
+	must(t, os.RemoveAll(disk))
+	errs := map[string]error{"Delete": s.Delete(t.Context(), "a/b/k")}
+	_, errs["Stat"] = s.Stat(t.Context(), "a/b/k")
+	for _, under := range []string{"", "a/", "a/b/"} {
+		errs["List "+under] = nil
+		for _, err := range s.List(t.Context(), under, true) {
+			errs["List "+under] = err
+		}
+	}
+	for op, err := range errs {
+		if err == nil || errors.Is(err, backend.ErrNotFound) || !strings.Contains(err.Error(), disk) {
+			t.Errorf("%s = %v, want an error that names %s", op, err, disk)
+		}
+	}
+}

@@ -42,14 +42,19 @@ func (s *Store) readDir(ctx context.Context, dir string) iter.Seq2[fs.FileInfo, 
 					continue
 				}
 				info, err := os.Stat(s.path(dir + name))
-				if !absent(err) && (!yield(info, err) || err != nil) {
+				if absent(err) {
+					if err = s.checkWay(dir + name); err == nil {
+						continue
+					}
+				}
+				if !yield(info, err) || err != nil {
 					return
 				}
 			}
 		}
-		// What was read is the whole truth only if the root is still there.
+		// What was read is the whole truth only if the way to it is still there.
 		if errors.Is(err, io.EOF) || absent(err) {
-			err = s.checkRoot()
+			err = s.checkWay(dir)
 		}
 		if err != nil {
 			yield(nil, err)
