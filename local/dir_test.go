@@ -106,6 +106,17 @@ func TestSegmentsWhileFilesVanish(t *testing.T) {
 	}
 }
 
+func TestAHalfDoneSwapIsNoHole(t *testing.T) {
+	for _, base := range []int64{0, 1} {
+		log := logdirtest.New(0).Add("a").Roll().Add("b").Roll().Add("c")
+		name := logdirtest.Name(base, logSuffix)
+		log.Files[name+".swap"] = log.Files[name]
+		equal(t, "segments beside a swap file", len(must(partitionIn(log.FS("t-0")).Segments())), 3)
+		delete(log.Files, name)
+		wantError[[]Segment](t, errSwapping)(partitionIn(log.FS("t-0")).Segments())
+	}
+}
+
 func FuzzTextFiles(f *testing.F) {
 	for _, seed := range []string{"0\n1\nt 0 7\n", "0\n2\n0 0\n4 10\n", "version: 0\ntopic_id: AAAAAAAAAAAAAAAAAAAAAQ", "node.id=1\n"} {
 		f.Add([]byte(seed))

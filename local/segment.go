@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ const (
 	baseDigits      = 20
 	listingAttempts = 5
 )
+
+var errSwapping = errors.New("the broker is putting this compacted file in place; try again, or if the broker is stopped, start it once")
 
 // Segment is one .log file, as it was when it was listed.
 type Segment struct {
@@ -41,6 +44,7 @@ func (s Segment) file(suffix string) string {
 
 // Segments lists the partition's .log files in ascending order. The last is
 // the active one. Old files that the broker deletes meanwhile are left out.
+// It fails while a compacted file is half put in place.
 func (p Partition) Segments() ([]Segment, error) {
 	for range listingAttempts {
 		entries, err := p.list()
@@ -48,11 +52,27 @@ func (p Partition) Segments() ([]Segment, error) {
 			return nil, err
 		}
 		segments, err := p.segments(entries)
+		if err == nil {
+			err = p.checkSwaps(entries, segments)
+		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			return segments, err
 		}
 	}
 	return nil, fmt.Errorf("%s: files keep vanishing while they are listed", p.Path())
+}
+
+// checkSwaps fails if the cleaner has taken files away and has yet to give
+// their replacement its name. Their offsets would pass for a hole.
+func (p Partition) checkSwaps(entries []fs.DirEntry, segments []Segment) error {
+	for _, entry := range entries {
+		if base, ok := baseOf(entry.Name(), logSuffix+".swap"); ok {
+			if i := slices.IndexFunc(segments, func(s Segment) bool { return s.Base >= base }); i >= 0 && segments[i].Base != base {
+				return p.Dir.explain(p.file(entry.Name()), errSwapping)
+			}
+		}
+	}
+	return nil
 }
 
 func (p Partition) list() ([]fs.DirEntry, error) {
