@@ -66,7 +66,8 @@ func collectAborts(segments []Segment, indexes map[int64]fs.DirEntry, r metadata
 			return nil, err
 		}
 		for _, entry := range entries {
-			if entry.Touches(r) {
+			// Older brokers also index a marker that aborts no batch.
+			if entry.First < entry.Last && entry.Touches(r) {
 				aborts = append(aborts, entry.Abort)
 			}
 			if entry.stable >= r.End {
@@ -111,7 +112,7 @@ func parseTxnIndex(raw []byte, base int64) ([]txnEntry, error) {
 		if version := binary.BigEndian.Uint16(raw); version != 0 {
 			return nil, fmt.Errorf("entry %d has the unknown version %d", len(entries), version)
 		}
-		if e.ProducerID < 0 || e.First < 0 || e.First >= e.Last || e.Last < lowest || e.stable-1 > e.Last {
+		if e.ProducerID < 0 || e.First < 0 || e.First > e.Last || e.Last < lowest || e.stable-1 > e.Last {
 			return nil, fmt.Errorf("entry %d is impossible: producer %d, offsets %d..%d, stable offset %d", len(entries), e.ProducerID, e.First, e.Last, e.stable)
 		}
 		entries, lowest = append(entries, e), e.Last

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"encoding/binary"
 	"io/fs"
 	"strings"
 	"testing"
@@ -88,6 +89,16 @@ func TestAborts(t *testing.T) {
 	if got, err := partitionIn(log.FS("t-0")).Aborts(span(0, 8)); err == nil {
 		t.Errorf("got %v for offsets that are gone", got)
 	}
+}
+
+func TestAnOldBrokersAbortOfNothingIsNoDamage(t *testing.T) {
+	log := logdirtest.New(0).Add("a").End(4, batch.Abort).AddBy(4, "b").End(4, batch.Abort)
+	var index []byte
+	for _, entry := range [][4]int64{{4, 1, 1, 2}, {4, 2, 3, 4}} {
+		index = must(binary.Append(append(index, 0, 0), binary.BigEndian, entry))
+	}
+	log.Files[logdirtest.Name(0, txnIndexSuffix)] = index
+	equal(t, "aborts", must(partitionIn(log.FS("t-0")).Aborts(span(0, 4))), []metadata.Abort{{ProducerID: 4, First: 2, Last: 3}})
 }
 
 func TestScanTransactions(t *testing.T) {
