@@ -54,7 +54,9 @@ func NewWatcher(log *zap.Logger) (*Watcher, error) {
 		log: log, notify: notify, changes: make(chan string), stopped: make(chan struct{}),
 		dirs: map[string]*watchedDir{}, paused: map[string]*watchedDir{},
 	}
-	go w.run()
+	lost := make(chan struct{}, 1)
+	go w.drainErrors(lost)
+	go w.run(lost)
 	return w, nil
 }
 
@@ -96,7 +98,18 @@ func (w *Watcher) Close() error {
 	return err
 }
 
-func (w *Watcher) run() {
+// drainErrors has a goroutine to itself, since fsnotify sends an error while it
+// holds the lock that setting and dropping a watch need.
+func (w *Watcher) drainErrors(lost chan<- struct{}) {
+	for range w.notify.Errors {
+		select {
+		case lost <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (w *Watcher) run(lost <-chan struct{}) {
 	defer close(w.stopped)
 	tick := time.NewTicker(watchPause)
 	defer tick.Stop()
@@ -117,10 +130,7 @@ func (w *Watcher) run() {
 				return
 			}
 			w.handle(event)
-		case _, ok := <-w.notify.Errors:
-			if !ok {
-				return
-			}
+		case <-lost:
 			w.pauseAll()
 		}
 	}

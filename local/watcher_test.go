@@ -61,6 +61,35 @@ func TestWatcher(t *testing.T) {
 	equal(t, "watches", w.notify.WatchList(), []string{root})
 }
 
+func TestADirectoryThatIsRenamedAndDeletedHangsNoWatch(t *testing.T) {
+	dir, w, done := filepath.Join(t.TempDir(), "t-0"), must(NewWatcher(zap.NewNop())), make(chan struct{})
+	_ = os.Mkdir(dir, 0o700)
+	w.Watch([]string{dir})
+	w.mu.Lock() // as Watch holds it while it calls fsnotify
+	for _, name := range []string{"a", "b", "c"} {
+		_ = os.Mkdir(filepath.Join(dir, name), 0o700)
+	}
+	_ = os.Rename(dir, dir+"-delete")
+	_ = os.RemoveAll(dir + "-delete")
+	go func() {
+		defer close(done)
+		for len(w.notify.WatchList()) > 0 {
+			select {
+			case <-w.notify.Events:
+			case <-time.After(time.Millisecond):
+			}
+			time.Sleep(time.Millisecond) // lets the watcher take an event too
+		}
+	}()
+	select {
+	case <-done:
+		w.mu.Unlock()
+		_ = w.Close()
+	case <-time.After(time.Minute):
+		t.Fatal("fsnotify holds its lock for good")
+	}
+}
+
 func TestRefusedWatchesWarnOnce(t *testing.T) {
 	core, logs := observer.New(zap.WarnLevel)
 	w := must(NewWatcher(zap.New(core)))
