@@ -106,6 +106,12 @@ func (j *job) copyMissing(ctx context.Context) error {
 			decided.End = min(stable, s.Next)
 		}
 		for _, r := range j.layout.Missing(decided) {
+			// An earlier run may have begun at a log start inside a batch, which is copied whole.
+			if r.End < decided.End {
+				if b, err := s.BatchAt(r.Last()); err == nil && b.Offsets.Start < r.End {
+					r.End = b.Offsets.End
+				}
+			}
 			if err := j.copy(ctx, s, r, aborts); errors.Is(err, archive.ErrSource) {
 				return errors.Join(fmt.Errorf("%w; back up a healthy replica of %s to get the rest", err, j.source.Path()), j.salvage(ctx, s, r, aborts))
 			} else if err != nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"sort"
 
 	"github.com/tierd-io/tierd/internal/archive"
@@ -22,6 +23,7 @@ type Source struct {
 	Layout    *metadata.Layout
 
 	unreadable []archive.Unreadable
+	listed     []archive.Entry
 }
 
 // Open reads what the store has of p, by the newest history that contains
@@ -40,16 +42,16 @@ func Open(ctx context.Context, a *archive.Archive, p metadata.Partition, asOfEpo
 	if len(history) == 0 && len(stored.Segments) > 0 {
 		return nil, fmt.Errorf("%s: its epoch history is %w, so nothing tells which of its segments are current", p, archive.ErrMissing)
 	}
-	return &Source{a, p, stored.Layout(history), stored.Unreadable}, nil
+	return &Source{a, p, stored.Layout(history), stored.Unreadable, stored.Listing.Entries}, nil
 }
 
 // Extent returns the offsets from the first archived one to the last, with
-// those of segments that cannot be read, so that reading them fails.
+// those of segments that are lost or cannot be read, so that reading them fails.
 func (s *Source) Extent() metadata.Range {
 	floor := s.Layout.Floor
 	extent := metadata.Range{Start: math.MaxInt64, End: s.Layout.End()}
 	if len(s.Layout.Pieces) > 0 {
-		extent.Start = s.Layout.Pieces[0].Start
+		extent.Start = s.start()
 	}
 	for _, u := range s.unreadable {
 		if r := u.Segment.Offsets; r.End > floor {
@@ -58,6 +60,29 @@ func (s *Source) Extent() metadata.Range {
 	}
 	extent.Start = min(extent.Start, extent.End)
 	return extent
+}
+
+// start returns where the first piece starts, or lower if a floor or a data
+// object without a manifest shows that older offsets have been lost.
+func (s *Source) start() int64 {
+	first := s.Layout.Pieces[0].Start
+	before := metadata.Range{Start: s.Layout.Floor, End: first}
+	if before.Start == 0 {
+		before.Start = first
+		for _, e := range s.listed {
+			if !e.HasManifest {
+				before.Start = min(before.Start, e.Segment.Offsets.Start)
+			}
+		}
+	}
+	explained := slices.Clone(s.Layout.Gaps)
+	for _, m := range s.Layout.Misfits {
+		explained = append(explained, m.Range)
+	}
+	if lost := before.Without(explained...); len(lost) > 0 {
+		return lost[0].Start
+	}
+	return first
 }
 
 // Gaps returns the parts of r that are known to have left the broker before
