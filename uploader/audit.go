@@ -167,9 +167,7 @@ func (w *worker) matchNotes(ctx context.Context, listed []archive.NoteRef, view 
 		}
 		// One that has vanished was pruned for a newer one, which this listing may lack.
 		note, err := store.ReadNote(ctx, w.partition, ref)
-		if errors.Is(err, archive.ErrDamaged) {
-			return fmt.Errorf("%w; put a good copy back, or delete that object to give up what it recorded", err)
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 		unknown = append(unknown, note)

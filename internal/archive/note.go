@@ -72,6 +72,9 @@ func aboutNote(p metadata.Partition, err error) error {
 	if err == nil {
 		return nil
 	}
+	if errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("%s: note: %w; put a good copy back, or delete that object, which a daemon writes again if the metadata log has it", p, err)
+	}
 	return fmt.Errorf("%s: note: %w", p, err)
 }
 

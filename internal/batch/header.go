@@ -52,7 +52,7 @@ const (
 )
 
 // ErrOldFormat marks a message written in format 0 or 1.
-var ErrOldFormat = errors.New("only format 2, which Kafka writes from 0.11, can be read")
+var ErrOldFormat = errors.New("only format 2, which Kafka writes from 0.11, can be read; let older records expire, or delete them")
 
 // Header is the fixed part of a batch.
 type Header struct {

@@ -82,7 +82,9 @@ func (ts *tiers) run(ctx context.Context) {
 		ts.mu.Unlock()
 		ts.auditor.forget()
 	}
+	ts.mu.Lock()
 	ts.cancel()
+	ts.mu.Unlock()
 	ts.checks.Wait()
 }
 
@@ -112,6 +114,11 @@ func (ts *tiers) begin(t *tier, at located) *catchUp {
 	}
 	c := &catchUp{start: at.start, began: time.Now(), done: make(chan struct{})}
 	t.last = c
+	if c.err = ts.ctx.Err(); c.err != nil { // run is waiting for the last checks
+		c.ended = c.began
+		close(c.done)
+		return c
+	}
 	ts.checks.Go(func() {
 		ctx, cancel := context.WithTimeout(ts.ctx, checkTimeout)
 		defer cancel()
