@@ -110,7 +110,7 @@ func awaitLeaderStatus(t *testing.T, sidecars []*harness.Sidecar, topic string, 
 				if status.Leader && check(status) {
 					return nil
 				}
-				said = append(said, fmt.Sprintf("\n%s: %+v", s.Name, status))
+				said = append(said, fmt.Sprintf("\n%s: %#v", s.Name, status))
 			}
 		}
 		return fmt.Errorf("the sidecars say %v", said)

@@ -163,7 +163,7 @@ func (s *scenario) awaitOrphaned(segments int) (status uploader.PartitionStatus)
 		if i >= 0 {
 			status = all[i]
 		}
-		return harness.Expect(i >= 0, "they say %+v", all)
+		return harness.Expect(i >= 0, "they say %#v", all)
 	})
 	return status
 }

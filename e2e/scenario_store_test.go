@@ -38,7 +38,7 @@ func storeOutage(proxy *harness.S3Proxy, fault harness.Fault, match func(*http.R
 		s.awaitScans(2)
 		s.expectLogStart(1)
 		if status := s.await("a report", func(uploader.PartitionStatus) bool { return true }); status.RemoteSegments != 1 || len(status.Warnings) > 0 {
-			s.t.Errorf("the fault was taken for a loss, or for a copy: %+v", status)
+			s.t.Errorf("the fault was taken for a loss, or for a copy: %#v", status)
 		}
 		proxy.Heal()
 		s.end(kept)

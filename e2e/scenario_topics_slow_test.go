@@ -26,7 +26,6 @@ func TestScenarioTopics(t *testing.T) {
 	runScenarios(t, map[string]func(*scenario){
 		"DeletedTopicExpires":  deletedTopicExpires,
 		"PolicyBecomesCompact": policyBecomesCompact,
-		"LeavesTiering":        topicLeavesTiering,
 		"HangingTransaction":   hangingTransaction,
 		"FutureTimestamps":     futureTimestamps,
 		"AbsentTimestamps":     absentTimestamps,
@@ -49,19 +48,9 @@ func deletedTopicExpires(s *scenario) {
 	})
 	harness.Eventually(s.t, "the sidecars to forget the old topic", func() error {
 		all := s.reports()
-		return harness.Expect(!slices.ContainsFunc(all, func(p uploader.PartitionStatus) bool { return p.Deleted }), "they say %+v", all)
+		return harness.Expect(!slices.ContainsFunc(all, func(p uploader.PartitionStatus) bool { return p.Deleted }), "they say %#v", all)
 	})
 	s.end(kept)
-}
-
-// expectLeftAlone checks that nothing up to the last record was copied or
-// trimmed since the topic dropped out with these records archived.
-func expectLeftAlone(s *scenario, archived []*kgo.Record, last *kgo.Record) {
-	s.t.Helper()
-	s.await("a look at the new records", func(p uploader.PartitionStatus) bool { return p.LocalEndOffset == last.Offset })
-	s.awaitScans(2)
-	s.expectLogStart(int64(len(archived)))
-	s.expectArchived(archived)
 }
 
 func policyBecomesCompact(s *scenario) {
@@ -75,16 +64,6 @@ func policyBecomesCompact(s *scenario) {
 	expectLeftAlone(s, before[:2], after[1])
 	// What comes back to tiering has holes and empty batches.
 	s.alter(harness.Properties{"cleanup.policy": "delete"})
-	s.end(slices.Concat(before, after))
-}
-
-func topicLeavesTiering(s *scenario) {
-	before := s.create(nil).writeTrimmed(3)
-	s.alter(harness.Properties{"local.retention.bytes": ""})
-	s.await("the topic to drop out", func(p uploader.PartitionStatus) bool { return p.NotTiered != "" })
-	after := s.write(3)
-	expectLeftAlone(s, before[:2], after[2])
-	s.alter(eagerTrim(nil))
 	s.end(slices.Concat(before, after))
 }
 
@@ -237,7 +216,7 @@ func TestScenarioPermissionTakenAway(t *testing.T) {
 				kept = append(kept, s.write(1)...)
 			}
 			all := s.reports()
-			return harness.Expect(len(all) == 1 && strings.Contains(all[0].WaitingFor, "--operation "+step.asks+" "), "the sidecar says %+v", all)
+			return harness.Expect(len(all) == 1 && strings.Contains(all[0].WaitingFor, "--operation "+step.asks+" "), "the sidecar says %#v", all)
 		})
 	}
 	objects := s.objects()
@@ -247,7 +226,7 @@ func TestScenarioPermissionTakenAway(t *testing.T) {
 	for range 4 {
 		s.awaitScans(1)
 		if all := s.reports(); len(all) != 1 || all[0].Deleted || !slices.Equal(s.objects(), objects) {
-			t.Fatalf("the sidecar says %+v, and the store went from %v to %v", all, objects, s.objects())
+			t.Fatalf("the sidecar says %#v, and the store went from %v to %v", all, objects, s.objects())
 		}
 	}
 	secured.Allow(t, user, onTopic(kadm.OpDescribe, kadm.OpDescribeConfigs, kadm.OpDelete))
@@ -289,7 +268,7 @@ func TestScenarioLogStaysTheSizeOfTheArchive(t *testing.T) {
 	s.start(nil).alter(harness.Properties{"segment.ms": ""})
 	status = s.await("the longer retention", func(p uploader.PartitionStatus) bool { return p.RemoteRetentionBytes.Value == -1 })
 	if status.RemoteStartOffset < segments-10 || status.RemoteSegments < 5 {
-		t.Fatalf("the sidecar says %+v", status)
+		t.Fatalf("the sidecar says %#v", status)
 	}
 	s.end(all[status.RemoteStartOffset:])
 }

@@ -31,6 +31,7 @@ func TestScenarioMistakes(t *testing.T) {
 	t.Parallel()
 	runScenarios(t, map[string]func(*scenario){
 		"TopicCreatedAgain":        topicCreatedAgain,
+		"LeavesTiering":            topicLeavesTiering,
 		"ForeignDeleteRecords":     foreignDeleteRecords,
 		"ObjectRemovedWhileLocal":  objectRemovedWhileLocal,
 		"ObjectRemovedAfterATrim":  objectRemovedAfterATrim,
@@ -45,11 +46,31 @@ func topicCreatedAgain(s *scenario) {
 	kept := s.writeTrimmed(2)
 	was, is := s.awaitOrphaned(3), s.await("the new topic", func(p uploader.PartitionStatus) bool { return p.LocalStartOffset == 1 })
 	if was.TopicID == is.TopicID || kept[0].Offset != 0 || was.RemoteRetentionMs.Value != 3_600_000 {
-		s.t.Fatalf("the old topic is %+v, and the new one %+v", was, is)
+		s.t.Fatalf("the old topic is %#v, and the new one %#v", was, is)
 	}
 	s.end(kept, "--topic-id", is.TopicID.String())
 	s.expectArchived(old, "--topic-id", was.TopicID.String())
 	expectVerified(s.t, s.d, ending{topic: s.topic, flags: []string{"--topic-id", was.TopicID.String()}})
+}
+
+// expectLeftAlone checks that nothing up to the last record was copied or
+// trimmed since the topic dropped out with these records archived.
+func expectLeftAlone(s *scenario, archived []*kgo.Record, last *kgo.Record) {
+	s.t.Helper()
+	s.await("a look at the new records", func(p uploader.PartitionStatus) bool { return p.LocalEndOffset == last.Offset })
+	s.awaitScans(2)
+	s.expectLogStart(int64(len(archived)))
+	s.expectArchived(archived)
+}
+
+func topicLeavesTiering(s *scenario) {
+	before := s.create(nil).writeTrimmed(3)
+	s.alter(harness.Properties{"local.retention.bytes": ""})
+	s.await("the topic to drop out", func(p uploader.PartitionStatus) bool { return p.NotTiered != "" })
+	after := s.write(3)
+	expectLeftAlone(s, before[:2], after[2])
+	s.alter(eagerTrim(nil))
+	s.end(slices.Concat(before, after))
 }
 
 func foreignDeleteRecords(s *scenario) {
@@ -175,7 +196,7 @@ func TestScenarioMetadataTopicDeleted(t *testing.T) {
 	// Followers know only what the new log tells them.
 	harness.Eventually(t, "every sidecar to know the archive", func() error {
 		all := s.reports()
-		return harness.Expect(len(all) == 3 && !slices.ContainsFunc(all, func(p uploader.PartitionStatus) bool { return p.RemoteSegments != 3 }), "they say %+v", all)
+		return harness.Expect(len(all) == 3 && !slices.ContainsFunc(all, func(p uploader.PartitionStatus) bool { return p.RemoteSegments != 3 }), "they say %#v", all)
 	})
 	if status := deleted.awaitOrphaned(2); status.RemoteRetentionMs.Value != 3_600_000 {
 		t.Errorf("the deleted topic's retention is now %+v", status.RemoteRetentionMs)
