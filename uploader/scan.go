@@ -74,7 +74,9 @@ func (u *Uploader) survey(ctx context.Context) (map[metadata.Partition]duty, map
 	}
 	wards := u.wards(ctx)
 	for p := range wards {
-		hosted[p] = hosted[p]
+		if !hosted[p] {
+			hosted[p] = false // asked about, though it is not here
+		}
 	}
 	sightings, err := u.ask(ctx, hosted)
 	if err != nil {
