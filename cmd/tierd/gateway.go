@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"go.uber.org/zap"
@@ -41,9 +40,6 @@ func (d *daemon) openGateway(context.Context) error {
 		MaxConnections: cfg.Gateway.MaxConnections, MaxRequestBytes: cfg.Gateway.MaxRequestBytes, Drain: cfg.Gateway.Drain,
 		Catalog: d.catalog, Archive: store, Log: d.log, Registry: d.registry,
 	})
-	if _, set := os.LookupEnv("GOGC"); !set {
-		limitGarbage(100)
-	}
 	d.closers = append(d.closers, store.close)
 	d.parts = append(d.parts, server.Serve, d.repeated("the gateway cannot confirm its store", store.check))
 	return nil

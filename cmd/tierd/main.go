@@ -13,6 +13,9 @@ import (
 func main() {
 	// Outside a container there is no limit to follow, and GOMEMLIMIT wins if set.
 	_, _ = memlimit.Set()
+	if _, set := os.LookupEnv("GOGC"); !set {
+		limitGarbage(100)
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for a clean stop; a second one ends the process.

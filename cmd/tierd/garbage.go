@@ -10,8 +10,8 @@ import (
 // up to Go's own doubling.
 const leastGarbage = 16 << 20
 
-// limitGarbage keeps a full chunk cache from doubling the process, as it would
-// by Go's default. Chunks have no pointers and cost the collector nothing, so
+// limitGarbage keeps a full chunk cache or a copy's buffers from doubling the
+// process, as they would by Go's default. They cost the collector nothing, so
 // after each collection the heap is let grow only by what had to be scanned.
 // A memory limit would do that too, but would thrash beside a large catalog.
 func limitGarbage(current int) {
