@@ -3,12 +3,9 @@
 package main
 
 import (
-	"bytes"
 	"fmt"
-	"net"
+	"path/filepath"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd-io/tierd/internal/harness"
 )
@@ -18,7 +15,7 @@ const defaultScanInterval = 30 * time.Second
 
 // produceLatency has segments so small that several are copied in each window.
 func (b *bench) produceLatency(t harness.T) {
-	const requestsPerSecond, segmentBytes = 1000, 8 * mib
+	const requestsPerSecond, segmentBytes = 500, 4 * mib
 	k := b.broker(t)
 	d, broker := b.deploy(t, k), k.Brokers[0]
 	config := harness.Properties{"segment.bytes": fmt.Sprint(segmentBytes)}
@@ -45,7 +42,8 @@ func (b *bench) produceLatency(t harness.T) {
 			latency := p99(tiered)
 			harness.Eventually(t, "tierd to catch up", func() error {
 				files, _ := broker.Segments(tiered.topic, 0)
-				return harness.Expect(len(files) <= 2, "%d segments are left", len(files))
+				active, start := filepath.Base(files[len(files)-1]), k.LogStart(t, tiered.topic, 0)
+				return harness.Expect(active == fmt.Sprintf("%020d.log", start), "the log starts at %d, below %s", start, active)
 			})
 			return latency
 		},
@@ -55,7 +53,7 @@ func (b *bench) produceLatency(t harness.T) {
 			return p99(plain)
 		},
 	)
-	b.add(compared("Produce p99 at 16 MiB/s, while tierd copies", "%.1f ms", r[0], "broker alone", r[1], target{}))
+	b.add(compared("Produce p99 at 8 MiB/s, while tierd copies", "%.1f ms", r[0], "broker alone", r[1], target{}))
 }
 
 // busyWatcher has the broker append one record at a time to a tiered partition.
@@ -66,13 +64,7 @@ func (b *bench) busyWatcher(t harness.T) {
 	topic := d.CreateTopic(t, harness.Topic{Name: "busy", Config: harness.Properties{"local.retention.bytes": "1"}})
 	s := d.Start(t, k.Brokers[0], nil)
 
-	// A client would join the records into batches, so the requests are written by hand, with acks=0.
-	req := producer{topic: topic}.request(newEvents().batches(1, 1)[0], 1)
-	req.Version, req.Acks = 9, 0
-	requests := bytes.Repeat(kmsg.NewRequestFormatter().AppendRequest(nil, req, 0), burst)
-	conn, err := net.Dial("tcp", k.Bootstrap())
-	harness.Check(t, err)
-	defer conn.Close()
+	hose, one := newFirehose(t, k, topic), newEvents().batches(1, 1)[0]
 	var sent int64
 	var rates []float64
 	busy := func() cost {
@@ -80,11 +72,13 @@ func (b *bench) busyWatcher(t harness.T) {
 		spent := watching(t, s.Process, func() int64 {
 			for i, start := int64(0), time.Now(); i < appends; i += burst {
 				time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / appendsPerSecond)))
-				_, err := conn.Write(requests)
-				harness.Check(t, err)
+				for range burst {
+					hose.add(one)
+				}
+				harness.Check(t, hose.Flush())
 			}
 			sent += appends
-			harness.Eventually(t, "the appends", func() error { return harness.Expect(k.LogEnd(t, topic, 0) == sent, "some are missing") })
+			hose.await(sent)
 			return 0
 		})
 		rates = append(rates, float64(appends)/spent.wall.Seconds())
@@ -103,13 +97,14 @@ func (b *bench) idle(t harness.T) {
 	const perTopic = 20
 	k := startBroker(t)
 	d := b.deploy(t, k)
-	for i := range b.partitions / perTopic {
-		topic := d.CreateTopic(t, harness.Topic{Name: fmt.Sprint(i), Partitions: perTopic, Config: harness.Properties{"local.retention.ms": "3600000"}})
-		p := newProducer(t, k, k.Bootstrap(), topic)
-		harness.Check(t, p.send(harness.Context(t), b.data(t).lz4.batches[0], perTopic))
-		p.client.Close()
-	}
 	defer k.Brokers[0].Kill() // quicker than deleting the topics
+	for i := range b.partitions / perTopic {
+		topic, err := k.Admin.CreateTopic(harness.Context(t), perTopic, 1, map[string]*string{"local.retention.ms": new("3600000")}, d.TopicName(fmt.Sprint(i)))
+		harness.Check(t, err)
+		p := producer{k.Client, topic.Topic, topic.ID}
+		harness.Eventually(t, "a batch in each partition", func() error { return p.send(harness.Context(t), b.data(t).lz4.batches[0], perTopic) })
+	}
+	t.Logf("  the broker has its partitions")
 	s := d.Start(t, k.Brokers[0], nil)
 	harness.Eventually(t, "the first scan's work to end", func() error {
 		return harness.Expect(resting(t, s.Process, 2*time.Second).cpu < 20*time.Millisecond, "tierd is busy")

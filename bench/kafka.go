@@ -3,9 +3,11 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -85,6 +87,40 @@ func (p producer) fill(ctx context.Context, data kind, size int64) error {
 	return nil
 }
 
+// firehose writes requests with acks=0 straight to a connection. A client would
+// wait for each, or join them into larger batches.
+type firehose struct {
+	*bufio.Writer
+	t     harness.T
+	kafka *harness.Kafka
+	topic string
+	frame []byte
+}
+
+func newFirehose(t harness.T, k *harness.Kafka, topic string) *firehose {
+	conn, err := net.Dial("tcp", k.Bootstrap())
+	harness.Check(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return &firehose{Writer: bufio.NewWriterSize(conn, mib), t: t, kafka: k, topic: topic}
+}
+
+// add buffers a batch for partition 0.
+func (f *firehose) add(raw []byte) {
+	req := producer{topic: f.topic}.request(raw, 1)
+	req.Version, req.Acks = 9, 0
+	f.frame = kmsg.NewRequestFormatter().AppendRequest(f.frame[:0], req, 0)
+	_, _ = f.Write(f.frame) // Flush reports a failure
+}
+
+// await flushes, and waits until the log ends at an offset.
+func (f *firehose) await(want int64) {
+	harness.Check(f.t, f.Flush())
+	harness.Eventually(f.t, "the appends to "+f.topic, func() error {
+		end := f.kafka.LogEnd(f.t, f.topic, 0)
+		return harness.Expect(end == want, "its log ends at %d, not %d", end, want)
+	})
+}
+
 // measure returns the bytes and the records that upTo yields.
 func (k kind) measure(t harness.T, size int64) (bytes, records int64) {
 	for raw := range k.upTo(size) {
@@ -109,8 +145,12 @@ func fillTopic(t harness.T, d *harness.Deployment, data kind, size int64, tiered
 	}
 	f := filled{topic: d.CreateTopic(t, harness.Topic{Name: harness.Name("events"), Config: config})}
 	f.bytes, f.end = data.measure(t, size)
+	hose := newFirehose(t, d.Kafka, f.topic)
+	for raw := range data.upTo(size) {
+		hose.add(raw)
+	}
+	hose.await(f.end)
 	p := newProducer(t, d.Kafka, d.Kafka.Bootstrap(), f.topic)
-	harness.Check(t, p.fill(harness.Context(t), data, size))
 	harness.Check(t, p.send(harness.Context(t), newEvents().batches(2*batchBytes, 1)[0], 1)) // too large to fit in
 	unix.Sync()
 	return f

@@ -32,7 +32,7 @@ listen kafka
 func (b *bench) passThrough(t harness.T) {
 	k := b.broker(t)
 	d, broker := b.deploy(t, k), k.Brokers[0]
-	topic := tier(t, d, b.data(t).json, 64*mib).topic
+	topic := tier(t, d, b.data(t).json, b.sample/8).topic
 	gateway, haproxy := startGateway(t, d, "--role", "gateway"), startHAProxy(t, broker.Endpoints[proxied])
 
 	compare := func(data kind, size int64) {
@@ -54,6 +54,6 @@ func (b *bench) passThrough(t harness.T) {
 		r := b.race(through(gateway.Process, broker.GatewayAddr), through(haproxy, broker.Endpoints[proxied].Advertised))
 		b.add(compared("CPU to pass through batches of "+data.name, "%.2f s/GiB", r[0].cpuPerGiB(), "HAProxy", r[1].cpuPerGiB(), atMost(1.5)))
 	}
-	compare(kind{"16 KB", b.data(t).json.batches}, b.sample/4)
-	compare(kind{"1 MB", newEvents().batches(1_000_000, 16*mib)}, b.sample/2)
+	compare(kind{"16 KB", b.data(t).json.batches}, b.sample/16)
+	compare(kind{"1 MB", newEvents().batches(1_000_000, 16*mib)}, b.sample/4)
 }
