@@ -14,6 +14,8 @@ import (
 
 // A .txnindex entry is an int16 version and four int64: producer ID, first
 // offset, the marker's offset, and the last stable offset after the abort.
+// A follower appends many batches at once, so there the stable offset can be
+// the start of a transaction that comes after the marker.
 const txnEntrySize = 34
 
 type txnEntry struct {
@@ -70,7 +72,8 @@ func collectAborts(segments []Segment, indexes map[int64]fs.DirEntry, r metadata
 			if entry.First < entry.Last && entry.Touches(r) {
 				aborts = append(aborts, entry.Abort)
 			}
-			if entry.stable >= r.End {
+			// Reading on is always right, so only a stable offset that the entry itself bears out ends the search.
+			if entry.stable >= r.End && entry.stable-1 <= entry.Last {
 				return aborts, nil
 			}
 		}
@@ -112,7 +115,7 @@ func parseTxnIndex(raw []byte, base int64) ([]txnEntry, error) {
 		if version := binary.BigEndian.Uint16(raw); version != 0 {
 			return nil, fmt.Errorf("entry %d has the unknown version %d", len(entries), version)
 		}
-		if e.ProducerID < 0 || e.First < 0 || e.First > e.Last || e.Last < lowest || e.stable-1 > e.Last {
+		if e.ProducerID < 0 || e.First < 0 || e.First > e.Last || e.Last < lowest {
 			return nil, fmt.Errorf("entry %d is impossible: producer %d, offsets %d..%d, stable offset %d", len(entries), e.ProducerID, e.First, e.Last, e.stable)
 		}
 		entries, lowest = append(entries, e), e.Last
