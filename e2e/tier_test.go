@@ -78,7 +78,8 @@ func awaitPartition(t *testing.T, s *harness.Sidecar, topic string, partition in
 				return nil
 			}
 		}
-		return fmt.Errorf("the sidecar says %+v", page.Partitions)
+		said, _ := json.Marshal(page.Partitions)
+		return fmt.Errorf("the sidecar says %s", said)
 	})
 	return status
 }
@@ -153,7 +154,7 @@ func TestTierBySizeThenExpire(t *testing.T) {
 			return p.LagBytes == 0 && p.LocalEndOffset == 99_999 && p.WaitingFor == ""
 		})
 		if status.RemoteStartOffset != 0 || status.LocalStartOffset != k.LogStart(t, topic, 0) || status.LocalRetentionBytes.Value != 2*mebibyte {
-			t.Errorf("the sidecar says %+v", status)
+			t.Errorf("the sidecar says %#v", status)
 		}
 		expectWhole(t, d, topic, 0, produced)
 		for _, name := range []string{"tierd_copied_bytes_total", "tierd_trimmed_bytes_total", "tierd_store_requests_total"} {
@@ -288,7 +289,7 @@ func TestTierDamagedBatchHoldsOnlyItsPartition(t *testing.T) {
 		return strings.Contains(p.WaitingFor, "CRC") && p.LocalStartOffset == damaged
 	})
 	if !strings.Contains(status.WaitingFor, fmt.Sprint(damaged, "..")) || !strings.Contains(status.WaitingFor, "kafka-delete-records") || status.RemoteEndOffset != damaged-1 {
-		t.Errorf("the sidecar says %+v", status)
+		t.Errorf("the sidecar says %#v", status)
 	}
 	awaitPartition(t, s, topic, 1, "the other partition", func(p uploader.PartitionStatus) bool { return p.LocalBytes <= mebibyte && p.LocalStartOffset > 0 })
 	s.Stop(t)

@@ -3,6 +3,7 @@ package uploader
 import (
 	"context"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,8 +14,9 @@ func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
 		queue := &turns{free: 1}
 		release, _ := queue.take(t.Context(), nil, new(int64), 0)
 		var order []string
+		var copiers sync.WaitGroup
 		for name, headroom := range map[string]time.Duration{"calm": time.Hour, "urgent": time.Second} {
-			go func() {
+			copiers.Go(func() {
 				var last int64
 				for range 2 {
 					release, _ := queue.take(t.Context(), nil, &last, headroom)
@@ -22,7 +24,7 @@ func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
 					time.Sleep(time.Minute)
 					release()
 				}
-			}()
+			})
 		}
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()
@@ -31,7 +33,7 @@ func TestTurnsAreFairAndUrgentFirst(t *testing.T) {
 		}
 		synctest.Wait()
 		release()
-		time.Sleep(time.Hour)
+		copiers.Wait()
 		if want := []string{"urgent", "calm", "urgent", "calm"}; !slices.Equal(order, want) || queue.free != 1 {
 			t.Errorf("the turns went %v with %d left free, want %v", order, queue.free, want)
 		}

@@ -115,6 +115,6 @@ func TestAnOvertakeIsWarnedOfWhileTheLogIsDown(t *testing.T) {
 	w.scan(0)
 	status := w.sidecars[0].uploader.Partitions()[0]
 	if status.LagBytes == 0 || !slices.ContainsFunc(status.Warnings, func(w Warning) bool { return w.Kind == WarnOvertake }) {
-		t.Errorf("%+v", status)
+		t.Errorf("%#v", status)
 	}
 }
