@@ -41,13 +41,6 @@ func runProgram(t *testing.T, path string, args ...string) string {
 	return harness.MustExec(t, harness.Command{Path: path, Args: args, Dir: harness.Root(t), Timeout: buildTimeout})
 }
 
-func readText(t *testing.T, path string) string {
-	t.Helper()
-	b, err := os.ReadFile(path)
-	harness.Check(t, err)
-	return string(b)
-}
-
 func TestDeployGoInstallInAFreshClone(t *testing.T) {
 	clone, bin := t.TempDir(), t.TempDir()
 	runProgram(t, "git", "clone", "--quiet", ".", clone)
