@@ -110,13 +110,6 @@ func (m *MinIO) Start(t T) {
 	}))
 }
 
-// Restart kills the server, starts it and waits until it serves.
-func (m *MinIO) Restart(t T) {
-	t.Helper()
-	m.Kill()
-	m.Start(t)
-}
-
 // NewBucket makes an empty bucket and returns its name.
 func (m *MinIO) NewBucket(t T) string {
 	t.Helper()

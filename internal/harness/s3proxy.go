@@ -103,9 +103,6 @@ func Writes(r *http.Request) bool {
 	return r.Method == http.MethodPut || r.Method == http.MethodPost && !r.URL.Query().Has("delete")
 }
 
-// Reads matches the requests that change nothing.
-func Reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
-
 // Down drops the connection without an answer.
 func Down(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }
 
