@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tierd-io/tierd/backend"
@@ -91,9 +92,12 @@ func (s simStore) Stat(ctx context.Context, key string) (backend.Object, error) 
 
 func (s simStore) List(ctx context.Context, dir string, recursive bool) iter.Seq2[backend.Object, error] {
 	return func(yield func(backend.Object, error) bool) {
-		if err := s.before("list " + dir); err != nil {
-			yield(backend.Object{}, err)
-			return
+		// The lives of a topic are listed in parallel, and the world moves in one goroutine only.
+		if parallel := !recursive && strings.Contains(dir, simTopic); !parallel {
+			if err := s.before("list " + dir); err != nil {
+				yield(backend.Object{}, err)
+				return
+			}
 		}
 		for object, err := range s.world.store.List(ctx, dir, recursive) {
 			if !yield(object, err) {
