@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tierd-io/tierd/internal/harness"
 	"github.com/tierd-io/tierd/uploader"
@@ -112,6 +113,18 @@ func TestClusterReassignmentAndMorePartitions(t *testing.T) {
 	added, err := r.k.Admin.CreatePartitions(harness.Context(t), 1, r.topic)
 	harness.Check(t, err)
 	harness.Check(t, added.Error())
+	// A new producer believes the first broker that it asks.
+	for _, b := range r.k.Brokers {
+		harness.Eventually(t, "every broker to know the new partition", func() error {
+			req := kmsg.NewPtrMetadataRequest()
+			req.Topics = []kmsg.MetadataRequestTopic{{Topic: &r.topic}}
+			resp, err := req.RequestWith(t.Context(), r.k.Client.Broker(int(b.ID)))
+			if err != nil {
+				return err
+			}
+			return harness.Expect(len(resp.Topics) == 1 && len(resp.Topics[0].Partitions) == 2, "broker %d has %+v", b.ID, resp.Topics)
+		})
+	}
 	r.k.LogEnd(t, r.topic, 1)
 	r.end(ending{topic: r.topic, partition: 1, kept: r.k.Produce(t, r.topic, 1, 100)})
 }
