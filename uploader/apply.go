@@ -154,10 +154,7 @@ func (w *worker) remove(ctx context.Context, view *metadata.View, segments []*me
 
 // among returns the members of list that have the ID of one of the chosen.
 func among(chosen, list []*metadata.Segment) []*metadata.Segment {
-	ids := make(map[metadata.ID]bool, len(chosen))
-	for _, s := range chosen {
-		ids[s.ID] = true
-	}
+	ids := idSet(chosen)
 	var found []*metadata.Segment
 	for _, s := range list {
 		if ids[s.ID] {
