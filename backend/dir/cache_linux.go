@@ -1,28 +1,22 @@
 package dir
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
-// writeBehind starts writing out what lies from position started on, then waits
-// for what lies before it and drops that from the page cache.
-func writeBehind(f *os.File, started int64) error {
-	err := unix.SyncFileRange(int(f.Fd()), started, 0, unix.SYNC_FILE_RANGE_WRITE)
-	if err == nil && started > 0 {
-		err = unix.SyncFileRange(int(f.Fd()), 0, started, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
-		dropPages(f, started)
+// bypassCache turns direct writes on or off. A file system that has none goes
+// on through the cache.
+func bypassCache(f *os.File, direct bool) {
+	flags := 0
+	if direct {
+		flags = unix.O_DIRECT
 	}
-	if errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
-	// The kernel reports a write error once: the later fsync would not see it.
-	return os.NewSyscallError("sync_file_range", err)
+	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, flags)
 }
 
-// dropPages drops the clean pages before position end, or all of them for 0.
-func dropPages(f *os.File, end int64) {
-	_ = unix.Fadvise(int(f.Fd()), 0, end, unix.FADV_DONTNEED) // Only advice.
+// dropPages drops a file's clean pages from the page cache.
+func dropPages(f *os.File) {
+	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) // Only advice.
 }

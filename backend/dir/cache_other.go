@@ -4,6 +4,6 @@ package dir
 
 import "os"
 
-func writeBehind(*os.File, int64) error { return nil }
+func bypassCache(*os.File, bool) {}
 
-func dropPages(*os.File, int64) {}
+func dropPages(*os.File) {}

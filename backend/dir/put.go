@@ -18,12 +18,6 @@ import (
 const (
 	dirMode  = 0o770
 	fileMode = 0o660
-	// window is how much is written before its write-out starts. A Put holds
-	// about two windows of the page cache.
-	window = 4 << 20
-	// keepCached is the size up to which an object is left in the page cache:
-	// manifests and small records are soon read back.
-	keepCached = 64 << 10
 	// createAttempts bounds the races that a Put may lose to prune.
 	createAttempts = 100
 )
@@ -116,43 +110,4 @@ func syncDir(name string) error {
 		return err
 	}
 	return errors.Join(d.Sync(), d.Close())
-}
-
-func fill(ctx context.Context, f *os.File, src io.Reader) error {
-	w := &writer{ctx: ctx, f: f}
-	if _, err := io.Copy(w, src); err != nil {
-		return err
-	}
-	if err := f.Sync(); err != nil {
-		return err
-	}
-	if w.written > keepCached {
-		dropPages(f, 0)
-	}
-	return ctx.Err()
-}
-
-// writer writes behind, so that a backlog does not push the broker's data out
-// of the page cache.
-type writer struct {
-	ctx              context.Context
-	f                *os.File
-	written, started int64
-}
-
-func (w *writer) Write(p []byte) (total int, err error) {
-	for total < len(p) && err == nil {
-		if err := w.ctx.Err(); err != nil {
-			return total, err
-		}
-		var n int
-		n, err = w.f.Write(p[total:min(len(p), total+window)])
-		total += n
-		w.written += int64(n)
-		if err == nil && w.written-w.started >= window {
-			err = writeBehind(w.f, w.started)
-			w.started = w.written
-		}
-	}
-	return total, err
 }
