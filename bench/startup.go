@@ -65,7 +65,7 @@ func (b *bench) startUp(t harness.T) {
 			s.AwaitReady(t)
 			seconds := time.Since(began).Seconds()
 			if *m == (memory{}) {
-				*m = memory{peak: peakSoFar(t, s.Process), heap: heapInUse(t, s)}
+				*m = memory{heap: heapInUse(t, s), peak: peakSoFar(t, s.Process)}
 			}
 			return seconds
 		}

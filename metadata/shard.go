@@ -121,7 +121,7 @@ func (s *shard) apply(r *reading, record Record) {
 			return
 		}
 		if s.keeps(key.partition) {
-			l = &ledger{}
+			l = newLedger()
 		}
 		r.ledgers[Partition{strings.Clone(key.partition.Topic), key.partition.TopicID, key.partition.Index}] = l
 	}

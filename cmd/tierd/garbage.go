@@ -6,13 +6,17 @@ import (
 	"runtime/metrics"
 )
 
-// leastGarbage is how much the heap may always grow between two collections,
-// up to Go's own doubling.
-const leastGarbage = 16 << 20
+const (
+	// leastGarbage is how much the heap may always grow between two collections,
+	// up to Go's own doubling.
+	leastGarbage = 16 << 20
+	// scansPerByte is the most that the collector scans for each byte allocated.
+	scansPerByte = 5
+)
 
-// limitGarbage keeps a full chunk cache or a copy's buffers from doubling the
-// process, as they would by Go's default. They cost the collector nothing, so
-// after each collection the heap is let grow only by what had to be scanned.
+// limitGarbage keeps a full chunk cache, a copy's buffers or a large catalog from
+// doubling the process, as they would by Go's default. Buffers cost the collector
+// nothing, so the heap is let grow only by a part of what had to be scanned.
 // A memory limit would do that too, but would thrash beside a large catalog.
 func limitGarbage(current int) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
@@ -26,5 +30,5 @@ func limitGarbage(current int) {
 }
 
 func gcPercent(live, scanned uint64) int {
-	return int(min(max(100*(leastGarbage+scanned)/max(live, 1), 1), 100))
+	return int(min(max(100*(leastGarbage+scanned/scansPerByte)/max(live, 1), 1), 100))
 }
