@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/tierd-io/tierd/internal/tally"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -63,24 +64,10 @@ func (w *worker) describe(rules rules, epoch int32, state metadata.State, layout
 		status.LocalRetentionMs, status.LocalRetentionBytes = rules.local.ms, rules.local.bytes
 		status.RemoteRetentionMs, status.RemoteRetentionBytes = rules.remote.ms, rules.remote.bytes
 	}
-	if len(layout.Pieces) > 0 {
-		status.RemoteStartOffset, status.RemoteEndOffset = layout.Pieces[0].Start, layout.End()-1
-	}
-	status.RemoteSegments = len(state.Segments)
-	for _, segment := range state.Segments {
-		status.RemoteBytes += segment.Size
-		status.StoredBytes += segment.Stored
-	}
-	for _, gap := range layout.Gaps {
-		status.GapOffsets += gap.End - gap.Start
-	}
-	for _, misfit := range layout.Misfits {
-		if misfit.Unproven {
-			status.UnprovenOffsets += misfit.End - misfit.Start
-		} else {
-			status.SupersededOffsets += misfit.End - misfit.Start
-		}
-	}
+	t := tally.Of(state, layout)
+	status.RemoteStartOffset, status.RemoteEndOffset = t.First, t.Last
+	status.RemoteSegments, status.RemoteBytes, status.StoredBytes = t.Segments, t.Bytes, t.StoredBytes
+	status.GapOffsets, status.SupersededOffsets, status.UnprovenOffsets = t.GapOffsets, t.SupersededOffsets, t.UnprovenOffsets
 	return status
 }
 
