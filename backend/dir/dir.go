@@ -44,19 +44,9 @@ func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-func (s *Store) checkRoot() error {
-	info, err := os.Stat(s.root)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s: %w; check the path and its mount", s.root, backend.ErrNoRoot)
-	case err != nil:
-		return err
-	case !info.IsDir():
-		return contract.Permanent(fmt.Errorf("%s is not a directory, so it cannot hold the store", s.root))
-	}
-	s.seen.Store(true)
-	return nil
-}
+var errNoRoot = fmt.Errorf("%w; check the path and its mount", backend.ErrNoRoot)
+
+func (s *Store) checkRoot() error { return contract.CheckRoot(s.root, os.Stat, &s.seen, errNoRoot) }
 
 // Stat implements [backend.Store].
 func (s *Store) Stat(ctx context.Context, key string) (backend.Object, error) {

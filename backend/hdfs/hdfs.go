@@ -111,17 +111,7 @@ func (s *Store) failed(op, key string, err error) error {
 }
 
 func (s *Store) checkRoot(c *session) error {
-	info, err := c.Stat(s.root)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return fmt.Errorf("%s: %w", s.root, backend.ErrNoRoot)
-	case err != nil:
-		return err
-	case !info.IsDir():
-		return contract.Permanent(fmt.Errorf("%s is not a directory, so it cannot hold the store", s.root))
-	}
-	s.seen.Store(true)
-	return nil
+	return contract.CheckRoot(s.root, c.Stat, &s.seen, backend.ErrNoRoot)
 }
 
 // absent reports whether err, from looking up name, says that it is not there.

@@ -3,8 +3,10 @@ package contract
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"iter"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +20,22 @@ type Entry struct {
 // Tree lists a store on a file system, given the function that reads one of its
 // directories. That yields nothing for a directory that is definitely absent.
 type Tree func(ctx context.Context, dir string) iter.Seq2[fs.FileInfo, error]
+
+// CheckRoot fails unless stat finds a directory at root, and then sets seen.
+// Missing is the store's error for a root that does not exist.
+func CheckRoot(root string, stat func(string) (fs.FileInfo, error), seen *atomic.Bool, missing error) error {
+	info, err := stat(root)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s: %w", root, missing)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return Permanent(fmt.Errorf("%s is not a directory, so it cannot hold the store", root))
+	}
+	seen.Store(true)
+	return nil
+}
 
 var errStop = errors.New("stop walking")
 
