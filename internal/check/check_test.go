@@ -26,12 +26,14 @@ func TestPrincipal(t *testing.T) {
 	cert := harness.NewCA(t).Issue(t, "tierd")
 	ssl := config.SSL{Enabled: true, KeystoreKey: config.FileSecret(cert.KeyFile), KeystoreCertificateChain: config.FileSecret(cert.CertFile)}
 	sasl := func(mechanism, options string) config.Kafka {
-		return config.Kafka{SecurityProtocol: "SASL_SSL", SSL: ssl, SASL: config.SASL{Mechanism: mechanism, JAASConfig: config.NewSecret("Module required " + options + ";")}}
+		login := harness.WriteFile(t, filepath.Join(t.TempDir(), "login"), "Module required "+options+";")
+		return config.Kafka{SecurityProtocol: "SASL_SSL", SSL: ssl, SASL: config.SASL{Mechanism: mechanism, JAASConfig: config.FileSecret(login)}}
 	}
 	for want, k := range map[string]config.Kafka{
 		"User:ANONYMOUS": {SecurityProtocol: "SSL", SSL: config.SSL{Enabled: true}},
 		"User:CN=tierd":  {SecurityProtocol: "SSL", SSL: ssl, BootstrapServers: []string{"localhost:1"}},
 		"User:a b":       sasl("PLAIN", `username='a b' password="x\" username=secret"`),
+		`User:c"d`:       sasl("PLAIN", `username="c\"d" password=x /* username=old */`),
 		"User:svc":       sasl("GSSAPI", `keyTab="/k" principal="svc/host@REALM"`),
 		"User:USER":      sasl("SCRAM-SHA-256", `username=token password=x tokenauth=true`),
 	} {

@@ -37,6 +37,22 @@ func mechanism(s config.SASL) (sasl.Mechanism, error) {
 	}), nil
 }
 
+// User gives the name that a broker with the default mapping rules takes from
+// the login. It is empty if the login cannot be read or does not tell, as with
+// a delegation token or a ticket cache.
+func User(s config.SASL) string {
+	l, err := readLogin(s)
+	switch {
+	case err != nil || l.enabled("tokenauth"):
+		return ""
+	case s.Mechanism == "GSSAPI":
+		name, _, _ := strings.Cut(l.options["principal"], "@")
+		name, _, _ = strings.Cut(name, "/")
+		return name
+	}
+	return l.options["username"]
+}
+
 func readLogin(s config.SASL) (login, error) {
 	text, err := s.JAASConfig.Reveal()
 	var l login
