@@ -114,7 +114,8 @@ func serveCrowded(t *testing.T, sidecar *crowdedSidecar, tokenFile string) (url 
 	}
 	_, err := catalog.Record(t.Context(), sidecar.Partitions()[3999].Partition, metadata.Adopted, segments...)
 	harness.Check(t, err)
-	cfg := config.Default()
+	cfg, err := config.Load(config.Sources{})
+	harness.Check(t, err)
 	cfg.Admin.Listen, cfg.Admin.TokenFile = "127.0.0.1:0", tokenFile
 	server, err := admin.New(admin.Options{Config: cfg, Registry: prometheus.NewRegistry(), Logger: zap.NewNop(), Sidecar: sidecar, Catalog: catalog})
 	harness.Check(t, err)

@@ -64,7 +64,7 @@ func TestShortFlagsBeatSetAndVariables(t *testing.T) {
 		t.Fatal(err)
 	}
 	if cfg.RemoteURL != "/short" || cfg.KeyringFile != "/flag" || len(cfg.LogDirs) != 2 || cfg.EncryptionEnabled {
-		t.Errorf("got %+v", cfg.Given())
+		t.Errorf("got %+v", cfg)
 	}
 	log.Debug("hidden")
 	log.Info("shown")

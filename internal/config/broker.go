@@ -21,10 +21,9 @@ func (c *Config) fillFromBroker(env map[string]string) error {
 	if b.get("process.roles") == "controller" {
 		return fmt.Errorf("broker.config: %s is a controller's, which holds no topics; name a broker's file", c.BrokerConfig)
 	}
-	supply := func(key, v string) { c.given[key] = Entry{key, v, c.BrokerConfig} }
 	if !c.IsSet("log.dirs") {
 		c.LogDirs = split(cmp.Or(b.get("log.dirs"), b.get("log.dir"), "/tmp/kafka-logs"))
-		supply("log.dirs", strings.Join(c.LogDirs, ","))
+		c.given["log.dirs"] = true
 	}
 	if !c.IsSet("bootstrap.servers") {
 		l, err := c.chooseListener(b)
@@ -32,10 +31,7 @@ func (c *Config) fillFromBroker(env map[string]string) error {
 			return fmt.Errorf("broker.config: %s: %w", c.BrokerConfig, cmp.Or(b.err, err))
 		}
 		c.Kafka.BootstrapServers, c.Kafka.SecurityProtocol = []string{l.address()}, l.protocol
-		supply("bootstrap.servers", l.address())
-		if !c.IsSet("security.protocol") {
-			supply("security.protocol", l.protocol)
-		}
+		c.given["bootstrap.servers"], c.given["security.protocol"] = true, true
 	}
 	if b.err != nil {
 		return fmt.Errorf("broker.config: %s: %w", c.BrokerConfig, b.err)

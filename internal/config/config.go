@@ -1,6 +1,6 @@
 // Package config reads tierd's settings from a properties file, TIERD_*
 // variables and flags. One table (table.go) drives parsing, defaults,
-// suggestions, masking and the reference in docs/settings.md: a new setting is
+// suggestions and the reference in docs/settings.md: a new setting is
 // a field here and an entry there, followed by `go generate ./internal/config`.
 package config
 
@@ -40,7 +40,8 @@ type Config struct {
 	HDFS     HDFS
 	Log      Log
 
-	given map[string]Entry
+	// given holds the keys that are not left to their defaults.
+	given map[string]bool
 }
 
 // Limit is a number whose absence means something. Value may be -1 (no limit),
@@ -117,18 +118,6 @@ type Retention struct {
 // RemoteRetention overrides a topic's retention.ms and retention.bytes.
 type RemoteRetention struct {
 	Ms, Bytes Limit
-}
-
-// RemoteFor gives the overrides in force for a topic: its own, else the general ones.
-func (r Retention) RemoteFor(topic string) RemoteRetention {
-	own := r.PerTopic[topic]
-	if !own.Ms.Set {
-		own.Ms = r.Remote.Ms
-	}
-	if !own.Bytes.Set {
-		own.Bytes = r.Remote.Bytes
-	}
-	return own
 }
 
 // Upload is the upload.* group.

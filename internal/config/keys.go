@@ -17,7 +17,6 @@ const (
 
 var (
 	perTopicKey = regexp.MustCompile(`^topic\.(.+)\.remote\.retention\.(ms|bytes)$`)
-	looksSecret = regexp.MustCompile(`(?i)password|secret|token|credential`)
 	// Kubernetes sets these for each Service whose name starts with "tierd".
 	injectedVariable = regexp.MustCompile(`^TIERD_(\w+_)?(SERVICE_(HOST|PORT)\w*|PORT(_\d+_\w+)?)$|^TIERD_(SERVICE_|PORT)`)
 )
@@ -83,7 +82,7 @@ func (l *loader) gatherEnv(environ []string) {
 		case perTopicKey.MatchString(key), known && strings.HasPrefix(key, hadoopPrefix):
 			l.errs = append(l.errs, fmt.Errorf("%s: a variable cannot spell a topic's name or a Hadoop key; use the file or --set", name))
 		case known || tolerated(key):
-			l.put(Entry{key, strings.TrimSpace(l.env[name]), name})
+			l.put(entry{key, strings.TrimSpace(l.env[name]), name})
 		default:
 			l.errs = append(l.errs, fmt.Errorf("unknown variable %s%s", name, l.suggestion(key, envName)))
 		}

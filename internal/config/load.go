@@ -23,26 +23,13 @@ type Sources struct {
 	Flags []string
 }
 
-// Entry is a setting that the user gave, and where.
-type Entry struct {
-	Key    string `json:"key"`
-	Value  string `json:"value"`
-	Origin string `json:"origin"`
-}
-
-// Default gives the settings of an empty file.
-func Default() *Config {
-	c, err := Load(Sources{})
-	if err != nil {
-		panic(err) // a default in the table does not parse
-	}
-	return c
-}
+// entry is a setting that the user gave, and where.
+type entry struct{ key, value, origin string }
 
 // Load reads and checks the settings. Its error lists every mistake found, and satisfies usage.Is.
 func Load(src Sources) (*Config, error) {
-	c := &Config{given: map[string]Entry{}}
-	l := &loader{c: c, settings: map[string]setting{}, raw: map[string]Entry{}}
+	c := &Config{given: map[string]bool{}}
+	l := &loader{c: c, settings: map[string]setting{}, raw: map[string]entry{}}
 	for _, sec := range c.table() {
 		for _, s := range sec.settings {
 			l.settings[s.key] = s
@@ -61,16 +48,8 @@ func Load(src Sources) (*Config, error) {
 	return c, nil
 }
 
-// Given lists the settings that are not left to their defaults, by key, with secrets masked.
-func (c *Config) Given() []Entry {
-	return slices.SortedFunc(maps.Values(c.given), func(a, b Entry) int { return cmp.Compare(a.Key, b.Key) })
-}
-
 // IsSet reports whether key was given, or supplied by broker.config.
-func (c *Config) IsSet(key string) bool {
-	_, ok := c.given[key]
-	return ok
-}
+func (c *Config) IsSet(key string) bool { return c.given[key] }
 
 // Require gives a usage error that names each of keys that is not set.
 func (c *Config) Require(keys ...string) error {
@@ -91,7 +70,7 @@ func (c *Config) Require(keys ...string) error {
 type loader struct {
 	c         *Config
 	settings  map[string]setting
-	raw       map[string]Entry
+	raw       map[string]entry
 	env       map[string]string
 	providers providers
 	errs      []error
@@ -124,18 +103,18 @@ func (l *loader) putAll(values map[string]string, origin string) {
 		if base, ok := l.secretOfFile(key); ok && values[base] != "" && values[key] != "" {
 			l.errs = append(l.errs, fmt.Errorf("%s: both %s and %s are set; keep one", origin, base, key))
 		}
-		l.put(Entry{key, values[key], origin})
+		l.put(entry{key, values[key], origin})
 	}
 }
 
 // put lets a secret and its .file form replace each other, as one setting.
-func (l *loader) put(e Entry) {
-	if base, ok := l.secretOfFile(e.Key); ok && e.Value != "" {
+func (l *loader) put(e entry) {
+	if base, ok := l.secretOfFile(e.key); ok && e.value != "" {
 		delete(l.raw, base)
-	} else if l.settings[e.Key].value.secret != nil && e.Value != "" {
-		delete(l.raw, e.Key+".file")
+	} else if l.settings[e.key].value.secret != nil && e.value != "" {
+		delete(l.raw, e.key+".file")
 	}
-	l.raw[e.Key] = e
+	l.raw[e.key] = e
 }
 
 func (l *loader) secretOfFile(key string) (string, bool) {
@@ -154,7 +133,7 @@ func (l *loader) apply() {
 	const mostErrors = 20
 	for _, key := range slices.Sorted(maps.Keys(l.raw)) {
 		if err := l.applyOne(l.raw[key]); err != nil {
-			l.errs = append(l.errs, fmt.Errorf("%s: %w", l.raw[key].Origin, err))
+			l.errs = append(l.errs, fmt.Errorf("%s: %w", l.raw[key].origin, err))
 		}
 		if len(l.errs) >= mostErrors {
 			return
@@ -162,25 +141,22 @@ func (l *loader) apply() {
 	}
 }
 
-func (l *loader) applyOne(e Entry) error {
-	v, ok := l.valueFor(e.Key)
+func (l *loader) applyOne(e entry) error {
+	v, ok := l.valueFor(e.key)
 	switch {
-	case !ok && tolerated(e.Key):
+	case !ok && tolerated(e.key):
 		return nil
 	case !ok:
-		return l.unknown(e.Key)
-	case e.Value == "" && !v.takesEmpty:
+		return l.unknown(e.key)
+	case e.value == "" && !v.takesEmpty:
 		return nil
-	case strings.ContainsRune(e.Value, utf8.RuneError):
-		return fmt.Errorf("%s: the value is not UTF-8; save the file as UTF-8", e.Key)
+	case strings.ContainsRune(e.value, utf8.RuneError):
+		return fmt.Errorf("%s: the value is not UTF-8; save the file as UTF-8", e.key)
 	}
-	if err := l.assign(v, e.Value); err != nil {
-		return fmt.Errorf("%s: %w", e.Key, err)
+	if err := l.assign(v, e.value); err != nil {
+		return fmt.Errorf("%s: %w", e.key, err)
 	}
-	if v.secret != nil || strings.HasPrefix(e.Key, hadoopPrefix) && looksSecret.MatchString(e.Key) {
-		e.Value = mask
-	}
-	l.c.given[e.Key] = e
+	l.c.given[e.key] = true
 	return nil
 }
 

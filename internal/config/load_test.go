@@ -52,7 +52,7 @@ func refused(t *testing.T, src Sources, words string) {
 }
 
 func TestDefaults(t *testing.T) {
-	c := Default()
+	c := load(t, Sources{})
 	equal(t, "times", []time.Duration{c.ScanInterval, c.Upload.MaxDelay, c.Trim.ConsumerWait}, []time.Duration{30 * time.Second, 24 * time.Hour, 24 * time.Hour})
 	equal(t, "switches", []bool{c.Trim.Enabled, c.EncryptionEnabled, c.Admin.PprofEnabled}, []bool{true, true, false})
 	equal(t, "retention", c.Retention, Retention{ChangeDelay: 24 * time.Hour})
@@ -97,10 +97,8 @@ remote.retention.ms=30d
 topic.app.remote.v1.remote.retention.ms=-1
 topic.Orders.remote.retention.bytes=1GB`)}).Retention
 	equal(t, "local", []Limit{r.LocalMs, r.LocalBytes}, []Limit{{}, {0, true}})
-	month := Limit{30 * 86_400_000, true}
-	equal(t, "dotted name", r.RemoteFor("app.remote.v1"), RemoteRetention{Ms: Limit{-1, true}})
-	equal(t, "one of two", r.RemoteFor("Orders"), RemoteRetention{month, Limit{1e9, true}})
-	equal(t, "other", r.RemoteFor("orders"), RemoteRetention{Ms: month})
+	equal(t, "remote", r.Remote, RemoteRetention{Ms: Limit{30 * 86_400_000, true}})
+	equal(t, "by topic", r.PerTopic, map[string]RemoteRetention{"app.remote.v1": {Ms: Limit{-1, true}}, "Orders": {Bytes: Limit{1e9, true}}})
 }
 
 func TestOtherValues(t *testing.T) {
@@ -166,7 +164,7 @@ func TestForeignKeysAreTolerated(t *testing.T) {
 			"TIERD_PORT_9405_TCP_ADDR=10.0.0.1", "TIERD_ADMIN_SERVICE_HOST=10.0.0.2", "TIERD_GATEWAY_PORT_9094_TCP=x", "TIERD_GATEWAY_PORT=tcp://x:1",
 		},
 	})
-	equal(t, "given", len(c.Given()), 0)
+	equal(t, "given", len(c.given), 0)
 }
 
 func TestSecretsFollowTheirFiles(t *testing.T) {
@@ -192,11 +190,11 @@ func TestSecretsFollowTheirFiles(t *testing.T) {
 }
 
 func TestSecretsAreNeverPrinted(t *testing.T) {
-	c := load(t, Sources{File: file(t, "sasl.jaas.config=hunter2\nadmin.ssl.key.password=hunter2\nhdfs.conf.x.password=other")})
+	c := load(t, Sources{File: file(t, "sasl.jaas.config=hunter2\nadmin.ssl.key.password=hunter2")})
 	asJSON, err := json.Marshal(c)
 	equal(t, "error", err, nil)
 	shown := fmt.Sprintf("%v %+v %#v %s", c, *c, *c, asJSON)
-	equal(t, "masked", c.Given()[1].Value, mask)
+	equal(t, "masked", fmt.Sprint(c.Kafka.SASL.JAASConfig), mask)
 	for _, broken := range []string{"sasl.jaas.config=x\npassword=\"hunter2\";", "ssl.keystore.key=x\nMIIEhunter2", "ssl.key.pasword=hunter2"} {
 		_, err := Load(Sources{File: file(t, broken)})
 		shown += err.Error()

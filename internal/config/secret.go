@@ -15,11 +15,6 @@ type Secret struct {
 	read func() (string, error)
 }
 
-// NewSecret gives a Secret with a fixed value.
-func NewSecret(s string) Secret {
-	return Secret{func() (string, error) { return s, nil }}
-}
-
 // FileSecret gives a Secret that is a file's text, less the line break at its end.
 func FileSecret(path string) Secret {
 	return Secret{func() (string, error) {

@@ -36,7 +36,10 @@ func settings(t *testing.T, url string) *config.Config {
 	t.Setenv("AWS_ACCESS_KEY_ID", "test")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
 	t.Setenv("HADOOP_CONF_DIR", "")
-	cfg := config.Default()
+	cfg, err := config.Load(config.Sources{})
+	if err != nil {
+		t.Fatal(err)
+	}
 	cfg.RemoteURL, cfg.S3.Region, cfg.HDFS.User = url, "us-east-1", "test"
 	return cfg
 }
