@@ -16,10 +16,10 @@ import (
 // Put is repeated only if its source can seek, and a listing only if it has
 // yielded nothing. Errors that wrap [ErrNotFound], [ErrNoRoot],
 // [io.ErrUnexpectedEOF], [fs.ErrPermission] or [fs.ErrInvalid] are final.
-func Retry(s Store, patience time.Duration) Store { return retrying{wrapper{s}, patience} }
+func Retry(s Store, patience time.Duration) Store { return retrying{s, patience} }
 
 type retrying struct {
-	wrapper
+	Store
 	patience time.Duration
 }
 
@@ -70,7 +70,10 @@ func (r retrying) List(ctx context.Context, dir string, recursive bool) iter.Seq
 }
 
 func (r retrying) Unfinished(ctx context.Context, dir string) iter.Seq2[string, error] {
-	return retrySeq(ctx, r, r.wrapper.Unfinished(ctx, dir))
+	if s, ok := r.Store.(Sweeper); ok {
+		return retrySeq(ctx, r, s.Unfinished(ctx, dir))
+	}
+	return func(func(string, error) bool) {}
 }
 
 func retrySeq[T any](ctx context.Context, r retrying, seq iter.Seq2[T, error]) iter.Seq2[T, error] {

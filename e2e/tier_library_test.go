@@ -6,9 +6,9 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/internal/harness"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/metadata"
 	"github.com/tierd-io/tierd/uploader"
 )

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/metadata"
 )
 

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/local"
 	"github.com/tierd-io/tierd/metadata"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/metadata"
 )
 

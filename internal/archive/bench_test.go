@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/internal/batch"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 )
 
 // eventsOf returns about size bytes of varied JSON events, in batches of some 16 KB.

@@ -13,9 +13,9 @@ import (
 	"testing"
 
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/crypto"
 	"github.com/tierd-io/tierd/internal/batch"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/metadata"
 )
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/internal/throttle"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -81,7 +82,7 @@ func newReader(ctx context.Context, a *Archive, store backend.Store, m *metrics)
 func newSharedReader(a *Archive, opts Options) (r *reader, err error) {
 	c, store := opts.Cache, a.store
 	if c.FetchBytesPerSecond > 0 {
-		store = backend.Limit(store, 0, c.FetchBytesPerSecond)
+		store = throttle.Reads(store, c.FetchBytesPerSecond)
 	}
 	r = newReader(context.Background(), a, store, new(metrics))
 	r.prefetch, r.decodeAhead = c.PrefetchBytes, 2

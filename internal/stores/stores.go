@@ -43,7 +43,7 @@ func Open(ctx context.Context, cfg *config.Config, reg prometheus.Registerer, lo
 		closer = io.NopCloser(nil)
 	}
 	if reg != nil {
-		store = backend.Measure(store, reg)
+		store = measure(store, reg)
 	}
 	if patience > 0 {
 		store = backend.Retry(store, patience)

@@ -1,4 +1,5 @@
-// Package memory keeps objects in memory, for tests and examples.
+// Package memory keeps objects in memory, for tests. Like another program's
+// store, it is written against the exported contract alone.
 package memory
 
 import (
@@ -6,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"maps"
 	"slices"
@@ -14,7 +16,6 @@ import (
 	"time"
 
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/internal/contract"
 )
 
 // Store is a [backend.Store] in memory. The zero value is an empty store.
@@ -33,7 +34,7 @@ func New() *Store { return &Store{} }
 
 // Put implements [backend.Store], short of surviving a power cut.
 func (s *Store) Put(ctx context.Context, key string, src io.Reader) error {
-	if err := contract.Key(ctx, key); err != nil {
+	if err := checkKey(ctx, key); err != nil {
 		return err
 	}
 	var buf bytes.Buffer
@@ -54,7 +55,7 @@ func (s *Store) Put(ctx context.Context, key string, src io.Reader) error {
 }
 
 func (s *Store) get(ctx context.Context, key string) (object, error) {
-	if err := contract.Key(ctx, key); err != nil {
+	if err := checkKey(ctx, key); err != nil {
 		return object{}, err
 	}
 	s.mu.RLock()
@@ -72,8 +73,13 @@ func (s *Store) GetRange(ctx context.Context, key string, offset, length int64) 
 	if err != nil {
 		return nil, err
 	}
-	if length, err = contract.Length(obj.Size, offset, length); err != nil {
-		return nil, fmt.Errorf("%s: %w", key, err)
+	switch {
+	case offset < 0:
+		return nil, fmt.Errorf("%s: %w: negative offset %d", key, fs.ErrInvalid, offset)
+	case offset > obj.Size || length > obj.Size-offset:
+		return nil, fmt.Errorf("%s has only %d bytes: %w", key, obj.Size, io.ErrUnexpectedEOF)
+	case length < 0:
+		length = obj.Size - offset
 	}
 	return io.NopCloser(bytes.NewReader(obj.data[offset : offset+length])), nil
 }
@@ -87,7 +93,7 @@ func (s *Store) Stat(ctx context.Context, key string) (backend.Object, error) {
 // List implements [backend.Store]. It yields a snapshot, in key order.
 func (s *Store) List(ctx context.Context, dir string, recursive bool) iter.Seq2[backend.Object, error] {
 	return func(yield func(backend.Object, error) bool) {
-		if err := contract.Dir(ctx, dir); err != nil {
+		if err := checkDir(ctx, dir); err != nil {
 			yield(backend.Object{}, err)
 			return
 		}
@@ -119,11 +125,25 @@ func (s *Store) below(dir string, recursive bool) map[string]backend.Object {
 
 // Delete implements [backend.Store].
 func (s *Store) Delete(ctx context.Context, key string) error {
-	if err := contract.Key(ctx, key); err != nil {
+	if err := checkKey(ctx, key); err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.objects, key)
 	return nil
+}
+
+func checkKey(ctx context.Context, key string) error {
+	if key == "." || !fs.ValidPath(key) {
+		return fmt.Errorf("%w: key %q", fs.ErrInvalid, key)
+	}
+	return ctx.Err()
+}
+
+func checkDir(ctx context.Context, dir string) error {
+	if dir != "" && !strings.HasSuffix(dir, "/") {
+		return fmt.Errorf("%w: directory %q", fs.ErrInvalid, dir)
+	}
+	return checkKey(ctx, dir+"name")
 }

@@ -13,19 +13,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/backend/storetest"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 )
 
-func wrapped(s backend.Store, reg prometheus.Registerer) backend.Store {
-	return backend.Limit(backend.Retry(backend.Measure(s, reg), time.Minute), 1<<40, 1<<40)
-}
-
-func TestWrappersKeepTheContract(t *testing.T) {
-	storetest.Run(t, func(*testing.T) backend.Store { return wrapped(memory.New(), nil) })
+func TestRetryKeepsTheContract(t *testing.T) {
+	storetest.Run(t, func(*testing.T) backend.Store { return backend.Retry(memory.New(), time.Minute) })
 }
 
 var errDown = errors.New("store down")
@@ -91,10 +85,9 @@ func TestRetryPut(t *testing.T) {
 	}
 }
 
-func TestBrokenReadsResumeAndAreCounted(t *testing.T) {
+func TestBrokenReadsResume(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		reg := prometheus.NewRegistry()
-		s := wrapped(&flaky{Store: memory.New()}, reg)
+		s := backend.Retry(&flaky{Store: memory.New()}, time.Minute)
 		if err := s.Put(t.Context(), "k", strings.NewReader("0123456789")); err != nil {
 			t.Fatal(err)
 		}
@@ -107,26 +100,6 @@ func TestBrokenReadsResumeAndAreCounted(t *testing.T) {
 				t.Errorf("read %q, %v, want %q", got, err, want)
 			}
 		}
-		_, _ = s.Stat(t.Context(), "absent")
-		got := map[string]float64{}
-		families, _ := reg.Gather()
-		for _, f := range families {
-			for _, m := range f.GetMetric() {
-				name := strings.TrimPrefix(f.GetName(), "tierd_store_")
-				for _, l := range m.GetLabel() {
-					name += " " + l.GetValue()
-				}
-				got[name] = m.GetCounter().GetValue() + float64(m.GetHistogram().GetSampleCount())
-			}
-		}
-		for name, want := range map[string]float64{
-			"bytes_total write": 10, "bytes_total read": 14, "request_duration_seconds get": 6,
-			"requests_total put ok": 1, "requests_total get ok": 2, "requests_total get error": 4, "requests_total stat not_found": 1,
-		} {
-			if got[name] != want {
-				t.Errorf("%s = %v, want %v", name, got[name], want)
-			}
-		}
 	})
 }
 
@@ -134,29 +107,11 @@ func TestListingIsRetriedOnlyBeforeItYields(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var keys []string
 		var last error
-		for key, err := range wrapped(&flaky{}, nil).(backend.Sweeper).Unfinished(t.Context(), "") {
+		for key, err := range backend.Retry(&flaky{}, time.Minute).(backend.Sweeper).Unfinished(t.Context(), "") {
 			keys, last = append(keys, key), err
 		}
 		if len(keys) != 2 || keys[0] != "left" || !errors.Is(last, errDown) {
 			t.Errorf("got %q, %v, want one key and then the error", keys, last)
-		}
-	})
-}
-
-func TestLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := backend.Limit(memory.New(), 1000, 500)
-		start := time.Now()
-		err := errors.Join(
-			s.Put(t.Context(), "a", bytes.NewReader(make([]byte, 5000))),
-			s.Put(t.Context(), "b", bytes.NewBuffer(make([]byte, 5000))))
-		if took := time.Since(start).Round(time.Second); err != nil || took != 10*time.Second {
-			t.Fatalf("writing took %v, %v", took, err)
-		}
-		r, _ := s.GetRange(t.Context(), "a", 0, -1)
-		_, err = io.ReadAll(r)
-		if took := time.Since(start).Round(time.Second); err != nil || took != 20*time.Second {
-			t.Errorf("writing and reading took %v, %v", took, err)
 		}
 	})
 }

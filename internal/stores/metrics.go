@@ -1,6 +1,7 @@
-package backend
+package stores
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -9,18 +10,20 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/tierd-io/tierd/backend"
 )
 
-// Measure returns s with its calls counted and timed in reg, which can take one
-// store. Put it inside [Retry] to see every attempt.
-func Measure(s Store, reg prometheus.Registerer) Store {
+// measure returns s with its calls counted and timed in reg, which can take one
+// store. Put it inside [backend.Retry] to see every attempt.
+func measure(s backend.Store, reg prometheus.Registerer) backend.Store {
 	auto := promauto.With(reg)
-	bytes := auto.NewCounterVec(prometheus.CounterOpts{
+	moved := auto.NewCounterVec(prometheus.CounterOpts{
 		Name: "tierd_store_bytes_total",
 		Help: "Bytes handed to the store (write) and taken from it (read).",
 	}, []string{"direction"})
 	m := &measured{
-		wrapper: wrapper{s},
+		Store: s,
 		requests: auto.NewCounterVec(prometheus.CounterOpts{
 			Name: "tierd_store_requests_total",
 			Help: "Store operations by outcome: ok, not_found, canceled or error.",
@@ -30,8 +33,8 @@ func Measure(s Store, reg prometheus.Registerer) Store {
 			Help:    "Time that a store operation took; for get and list, until the first answer.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 3, 12),
 		}, []string{"operation"}),
-		written: bytes.WithLabelValues("write"),
-		read:    bytes.WithLabelValues("read"),
+		written: moved.WithLabelValues("write"),
+		read:    moved.WithLabelValues("read"),
 	}
 	// A series that starts at zero lets rate() see the first error.
 	for _, op := range []string{"put", "get", "stat", "list", "delete"} {
@@ -42,7 +45,7 @@ func Measure(s Store, reg prometheus.Registerer) Store {
 }
 
 type measured struct {
-	wrapper
+	backend.Store
 	requests      *prometheus.CounterVec
 	duration      *prometheus.HistogramVec
 	written, read prometheus.Counter
@@ -57,7 +60,7 @@ func (m *measured) count(op string, err error) error {
 	switch {
 	case err == nil:
 		outcome = "ok"
-	case errors.Is(err, ErrNotFound):
+	case errors.Is(err, backend.ErrNotFound):
 		outcome = "not_found"
 	case errors.Is(err, context.Canceled):
 		outcome = "canceled"
@@ -68,14 +71,15 @@ func (m *measured) count(op string, err error) error {
 
 func (m *measured) Put(ctx context.Context, key string, src io.Reader) error {
 	defer m.time("put", time.Now())
-	src, _ = observe(src, func(n int) error {
-		m.written.Add(float64(n))
-		return nil
-	})
+	if r, ok := src.(*bytes.Reader); ok { // Stores exploit this type, so it stays as it is.
+		m.written.Add(float64(r.Len()))
+	} else {
+		src = countedSource{src, m.written}
+	}
 	return m.count("put", m.Store.Put(ctx, key, src))
 }
 
-func (m *measured) Stat(ctx context.Context, key string) (Object, error) {
+func (m *measured) Stat(ctx context.Context, key string) (backend.Object, error) {
 	defer m.time("stat", time.Now())
 	obj, err := m.Store.Stat(ctx, key)
 	return obj, m.count("stat", err)
@@ -86,12 +90,15 @@ func (m *measured) Delete(ctx context.Context, key string) error {
 	return m.count("delete", m.Store.Delete(ctx, key))
 }
 
-func (m *measured) List(ctx context.Context, dir string, recursive bool) iter.Seq2[Object, error] {
+func (m *measured) List(ctx context.Context, dir string, recursive bool) iter.Seq2[backend.Object, error] {
 	return measureSeq(m, m.Store.List(ctx, dir, recursive))
 }
 
 func (m *measured) Unfinished(ctx context.Context, dir string) iter.Seq2[string, error] {
-	return measureSeq(m, m.wrapper.Unfinished(ctx, dir))
+	if s, ok := m.Store.(backend.Sweeper); ok {
+		return measureSeq(m, s.Unfinished(ctx, dir))
+	}
+	return func(func(string, error) bool) {}
 }
 
 func measureSeq[T any](m *measured, seq iter.Seq2[T, error]) iter.Seq2[T, error] {
@@ -146,4 +153,31 @@ func (r *measuredReader) Close() error {
 		_ = r.m.count("get", r.err)
 	}
 	return r.body.Close()
+}
+
+// countedSource counts the bytes that leave a Put's source.
+type countedSource struct {
+	r     io.Reader
+	bytes prometheus.Counter
+}
+
+func (c countedSource) Read(p []byte) (int, error) {
+	n, err := c.r.Read(p)
+	c.bytes.Add(float64(n))
+	return n, err
+}
+
+// WriteTo keeps the source's own WriteTo free of copies.
+func (c countedSource) WriteTo(w io.Writer) (int64, error) {
+	return io.Copy(countedWriter{w, c.bytes}, c.r)
+}
+
+type countedWriter struct {
+	w     io.Writer
+	bytes prometheus.Counter
+}
+
+func (c countedWriter) Write(p []byte) (int, error) {
+	c.bytes.Add(float64(len(p)))
+	return c.w.Write(p)
 }

@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/backend/storetest"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 )
 
 func TestConformance(t *testing.T) {
