@@ -167,8 +167,9 @@ func TestAdminPageCannotFlush(t *testing.T) {
 	}))
 	defer other.Close()
 	b := startBrowser(t)
-	for _, origin := range []string{url, strings.Replace(url, "127.0.0.1", pageAlias, 1)} {
+	for origin, read := range map[string]string{url: "200", strings.Replace(url, "127.0.0.1", pageAlias, 1): "403"} {
 		b.do(chromedp.Navigate(origin))
+		b.await(`fetch("/v1/status").then((r) => r.status)`, read)
 		b.await(`fetch("/v1/flush", {method: "POST"}).then((r) => r.status)`, "403")
 	}
 	b.do(chromedp.Navigate(other.URL))

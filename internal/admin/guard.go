@@ -55,7 +55,7 @@ func (s *Server) guard(mux *http.ServeMux) http.Handler {
 				_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 			}
 		case strings.HasPrefix(route, "/v1/"), strings.HasPrefix(route, "/debug/"):
-			refusal = s.admitToken(r)
+			refusal = s.admitRead(r)
 		}
 		if refusal == nil {
 			mux.ServeHTTP(w, r)
@@ -97,6 +97,16 @@ func (s *Server) admitToken(r *http.Request) huma.StatusError {
 	return nil
 }
 
+// admitRead keeps a listener on loopback, which may have no other guard, from a
+// web page whose name was rebound to it. A token or a certificate does that too.
+func (s *Server) admitRead(r *http.Request) huma.StatusError {
+	bound, _ := s.listener.Addr().(*net.TCPAddr)
+	if cfg := s.opts.Config.Admin; cfg.TokenFile == "" && !cfg.SSL.Enabled && bound.IP.IsLoopback() && !s.namesThisMachine(r) {
+		return huma.Error403Forbidden("without admin.token.file, a listener on loopback answers only as localhost, a loopback address or the host in admin.listen")
+	}
+	return s.admitToken(r)
+}
+
 // admitFlush refuses every browser, not only other origins: a page whose name
 // was rebound to this address passes for the same origin.
 func (s *Server) admitFlush(r *http.Request) huma.StatusError {
@@ -111,11 +121,15 @@ func (s *Server) admitFlush(r *http.Request) huma.StatusError {
 
 // isLocal reports whether a request came over loopback, through no proxy, and was meant for this machine.
 func (s *Server) isLocal(r *http.Request) bool {
-	peer, host := hostOf(r.RemoteAddr), hostOf(r.Host)
-	ip := net.ParseIP(host)
-	named := ip.IsLoopback() || ip.IsUnspecified() || host == "localhost" || host == hostOf(s.opts.Config.Admin.Listen)
 	proxied := r.Header.Get("Forwarded") != "" || r.Header.Get("X-Forwarded-For") != ""
-	return net.ParseIP(peer).IsLoopback() && named && !proxied
+	return net.ParseIP(hostOf(r.RemoteAddr)).IsLoopback() && !proxied && s.namesThisMachine(r)
+}
+
+// namesThisMachine reports whether a request's Host is one that no stranger's DNS controls.
+func (s *Server) namesThisMachine(r *http.Request) bool {
+	host := hostOf(r.Host)
+	ip := net.ParseIP(host)
+	return ip.IsLoopback() || ip.IsUnspecified() || host == "localhost" || host == hostOf(s.opts.Config.Admin.Listen)
 }
 
 func hostOf(address string) string { return strings.ToLower((&url.URL{Host: address}).Hostname()) }

@@ -37,7 +37,7 @@ func (s *Server) routes() *http.ServeMux {
 	huma.Register(api, guarded("segments", "/v1/topics/{topic}/partitions/{partition}/segments", "A partition's remote segments", 404, 409), s.getSegments)
 	huma.Register(api, guarded("disks", "/v1/disks", "What fills each log directory, and why it stays"), s.getDisks)
 	huma.Register(api, guarded("cluster", "/v1/cluster/partitions", "Every partition's remote range, read afresh from the metadata log"), s.getCluster)
-	flush := guarded("flush", flushPath, "Archive everything decided, active segments too, and wait", 403, 409)
+	flush := guarded("flush", flushPath, "Archive everything decided, active segments too, and wait", 409)
 	flush.Method = http.MethodPost
 	huma.Register(api, flush, s.postFlush)
 
@@ -75,7 +75,7 @@ func open(id, path, summary string, errors ...int) huma.Operation {
 
 // guarded describes a route for which [Server.guard] demands the token.
 func guarded(id, path, summary string, errors ...int) huma.Operation {
-	op := open(id, path, summary, append(errors, http.StatusUnauthorized, http.StatusServiceUnavailable)...)
+	op := open(id, path, summary, append(errors, http.StatusUnauthorized, http.StatusForbidden, http.StatusServiceUnavailable)...)
 	op.Security = []map[string][]string{{"token": {}}, {}}
 	return op
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -209,6 +210,42 @@ func TestWhoMayFlush(t *testing.T) {
 		if (flushes == 1) != (c.code == 200) {
 			t.Errorf("%q flushed %d times", c.headers, flushes)
 		}
+	}
+}
+
+// wildcard is a listener on loopback that claims to be on every address.
+type wildcard struct{ net.Listener }
+
+func (wildcard) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv6unspecified} }
+
+func TestReadsOnLoopbackRefuseOtherNames(t *testing.T) {
+	const rebound = "Host: rebound.example:9405"
+	open := start(t, Options{}, "admin.pprof.enabled=true")
+	for _, path := range []string{"/v1/status", "/v1/partitions", "/v1/disks", "/v1/cluster/partitions", "/v1/topics/a/partitions/0/segments", "/debug/pprof/"} {
+		expect(t, open, "GET "+path, 403, "localhost", rebound)
+	}
+	for _, path := range []string{"/healthz", "/metrics", "/"} {
+		expect(t, open, "GET "+path, 200, "", rebound)
+	}
+	// A tunnel has its own port, and a proxy on this machine may read.
+	for _, header := range []string{"Host: localhost:8000", "Host: [::1]:9405", "X-Forwarded-For: 192.0.2.1"} {
+		expect(t, open, "GET /v1/status", 200, "", header)
+	}
+
+	token := harness.WriteFile(t, filepath.Join(t.TempDir(), "token"), "secret")
+	for name, change := range map[string]func(*Server){
+		"named in admin.listen": func(s *Server) { s.opts.Config.Admin.Listen = "Kafka-1:9405" },
+		"with a token":          func(s *Server) { s.opts.Config.Admin.TokenFile = token },
+		"with TLS":              func(s *Server) { s.opts.Config.Admin.SSL.Enabled = true },
+		"not on loopback":       func(s *Server) { s.listener = wildcard{s.listener} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, err := New(Options{Config: settings(t), Registry: prometheus.NewRegistry(), Logger: zap.NewNop()})
+			harness.Check(t, err)
+			defer s.listener.Close()
+			change(s)
+			expect(t, s, "GET /v1/status", 200, "", "Host: kafka-1:9405", "Authorization: Bearer secret")
+		})
 	}
 }
 
