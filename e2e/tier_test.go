@@ -167,10 +167,11 @@ func TestTierBySizeThenExpire(t *testing.T) {
 		before := countSuffix(store.keys(d), ".data")
 		k.AlterTopic(t, topic, harness.Properties{"retention.bytes": strconv.Itoa(total)})
 		status = awaitPartition(t, s, topic, 0, "expiry by size", func(p uploader.PartitionStatus) bool {
-			return p.RemoteStartOffset > 0 && p.RemoteSegments == countSuffix(store.keys(d), ".data") && p.RemoteBytes <= total+mebibyte
+			deleted := p.RemoteSegments < before && p.RemoteSegments == countSuffix(store.keys(d), ".data")
+			return p.RemoteStartOffset > 0 && deleted && p.RemoteBytes <= total+mebibyte
 		})
 		paths, _ := k.Brokers[0].Segments(topic, 0)
-		if kept := status.RemoteBytes + fileSize(t, paths[len(paths)-1]); kept < total || kept > total+mebibyte || status.RemoteSegments >= before {
+		if kept := status.RemoteBytes + fileSize(t, paths[len(paths)-1]); kept < total || kept > total+mebibyte {
 			t.Errorf("retention.bytes=%d kept %d bytes in %d of %d segments", total, kept, status.RemoteSegments, before)
 		}
 		expectWhole(t, d, topic, 0, produced[status.RemoteStartOffset:])
