@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierd-io/tierd/internal/backup"
-	"github.com/tierd-io/tierd/internal/usage"
 	"github.com/tierd-io/tierd/local"
 )
 
@@ -35,7 +34,7 @@ func (a *app) backUp(ctx context.Context) error {
 	defer access.close()
 	cfg := access.cfg
 	if cfg.EncryptionEnabled && cfg.KeyringFile == "" {
-		return usage.Errorf("keyring.file is not set; make a keyring with `tierd keys init --keyring FILE`, or pass --no-encryption")
+		return errNoKeyring
 	}
 	var dirs []local.Dir
 	for _, path := range cfg.LogDirs {

@@ -5,14 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"math"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -52,33 +45,6 @@ A time is Unix milliseconds, a date (UTC), or RFC 3339 such as 2026-01-31T12:00:
 	return cmd
 }
 
-// choiceFlag adds a flag whose default is the first of its choices.
-func choiceFlag(cmd *cobra.Command, value *string, name string, choices ...string) {
-	*value = choices[0]
-	cmd.Flags().Func(name, fmt.Sprintf("`%s` (default %s)", strings.Join(choices, "|"), choices[0]), func(text string) error {
-		if *value = text; !slices.Contains(choices, text) {
-			return fmt.Errorf("give %s", strings.Join(choices, " or "))
-		}
-		return nil
-	})
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
-}
-
-func timeFlag(millis *int64) func(string) error {
-	return func(text string) (err error) {
-		for _, layout := range []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", time.DateOnly} {
-			if t, err := time.Parse(layout, text); err == nil {
-				*millis = t.UnixMilli()
-				return nil
-			}
-		}
-		if *millis, err = strconv.ParseInt(text, 10, 64); err != nil {
-			return errors.New("give Unix milliseconds, a date, or a time with its zone, such as 2026-01-31T12:00:00Z")
-		}
-		return nil
-	}
-}
-
 func (a *app) cat(ctx context.Context, f *catFlags) error {
 	if f.toTime < f.fromTime {
 		return usage.Errorf("--to-time is before --from-time")
@@ -108,15 +74,6 @@ func (a *app) cat(ctx context.Context, f *catFlags) error {
 		faults = append(faults, inPartition(p, err))
 	}
 	return errors.Join(faults...)
-}
-
-func isRegularFile(w io.Writer) bool {
-	f, ok := w.(*os.File)
-	if !ok {
-		return false
-	}
-	info, err := f.Stat()
-	return err == nil && info.Mode().IsRegular()
 }
 
 type recordPrinter struct {

@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -73,14 +72,12 @@ func (d *daemon) close() {
 func (d *daemon) openKeys(context.Context) (err error) {
 	if d.cfg.KeyringFile == "" {
 		if d.cfg.EncryptionEnabled && d.role != roleGateway {
-			return usage.Errorf("keyring.file is not set; make a keyring with `tierd keys init --keyring FILE`, or pass --no-encryption")
+			return errNoKeyring
 		}
 		return nil
 	}
-	if d.keys, err = crypto.WatchKeyring(d.cfg.KeyringFile); err != nil {
-		return usage.Errorf("%w", err)
-	}
-	return nil
+	d.keys, err = crypto.WatchKeyring(d.cfg.KeyringFile)
+	return usage.Wrap(err)
 }
 
 // keyring returns the current keyring, or nil.
@@ -171,14 +168,4 @@ func (d *daemon) keyIDs(ctx context.Context) (map[metadata.ID][]string, error) {
 	}
 	defer stored.Close()
 	return stored.KeyIDs(ctx)
-}
-
-// alive reports whether the loop still turns, whatever it is waiting for.
-func (d *daemon) alive() bool {
-	if d.uploader == nil {
-		return true
-	}
-	const longestScan = 10 * time.Minute
-	last := d.uploader.Status().LastScan
-	return last.IsZero() || time.Since(last) < d.cfg.ScanInterval+longestScan
 }

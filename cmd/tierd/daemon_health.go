@@ -53,3 +53,13 @@ func (d *daemon) watchHealth(ctx context.Context) error {
 		known = current
 	}
 }
+
+// alive reports whether the loop still turns, whatever it is waiting for.
+func (d *daemon) alive() bool {
+	if d.uploader == nil {
+		return true
+	}
+	const longestScan = 10 * time.Minute
+	last := d.uploader.Status().LastScan
+	return last.IsZero() || time.Since(last) < d.cfg.ScanInterval+longestScan
+}

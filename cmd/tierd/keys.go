@@ -7,8 +7,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/internal/config"
 	"github.com/tierd-io/tierd/internal/usage"
 )
+
+// errNoKeyring stops the commands that would write encrypted segments.
+var errNoKeyring = usage.Errorf("keyring.file is not set; make a keyring with `tierd keys init --keyring FILE`, or pass --no-encryption")
 
 func newKeysCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
@@ -103,15 +107,20 @@ func newKeysActivateCommand(a *app) *cobra.Command {
 	}
 }
 
-// changeKeyring saves the keyring that change returns, and then prints its message.
-func (a *app) changeKeyring(change func(*crypto.Keyring) (*crypto.Keyring, string, error)) error {
+func (a *app) loadKeyring() (*config.Config, *crypto.Keyring, error) {
 	cfg, _, err := a.load("keyring.file")
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	ring, err := crypto.LoadKeyring(cfg.KeyringFile)
+	return cfg, ring, usage.Wrap(err)
+}
+
+// changeKeyring saves the keyring that change returns, and then prints its message.
+func (a *app) changeKeyring(change func(*crypto.Keyring) (*crypto.Keyring, string, error)) error {
+	cfg, ring, err := a.loadKeyring()
 	if err != nil {
-		return usage.Wrap(err)
+		return err
 	}
 	ring, message, err := change(ring)
 	if err != nil {

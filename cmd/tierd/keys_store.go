@@ -9,9 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-
-	"github.com/tierd-io/tierd/crypto"
-	"github.com/tierd-io/tierd/internal/usage"
 )
 
 // keyRow is one element of the output of keys list --json.
@@ -52,13 +49,9 @@ given, and names those that the keyring lacks.`,
 }
 
 func (a *app) listKeys(ctx context.Context, cluster string) (rows []keyRow, _ error) {
-	cfg, _, err := a.load("keyring.file")
+	cfg, ring, err := a.loadKeyring()
 	if err != nil {
 		return nil, err
-	}
-	ring, err := crypto.LoadKeyring(cfg.KeyringFile)
-	if err != nil {
-		return nil, usage.Wrap(err)
 	}
 	for _, id := range ring.IDs() {
 		rows = append(rows, keyRow{ID: id, Active: id == ring.Active(), InKeyring: true})

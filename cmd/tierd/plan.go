@@ -42,7 +42,7 @@ With a limit by time and one by size, the first to bite wins.`,
 			if asJSON {
 				return a.printJSON(plan)
 			}
-			return printPlan(a, plan)
+			return a.printPlan(plan)
 		},
 	}
 	addPlanFlags(cmd.Flags(), &in)
@@ -97,7 +97,7 @@ func addPlanFlags(f *pflag.FlagSet, in *sizing.Input) {
 	f.Float64Var(&in.Compression, "compression-ratio", in.Compression, "original size over stored size, as `N`")
 }
 
-func printPlan(a *app, plan *sizing.Plan) error {
+func (a *app) printPlan(plan *sizing.Plan) error {
 	for _, part := range []struct {
 		title string
 		steps []sizing.Step

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/chunking"
+	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/internal/config"
+	"github.com/tierd-io/tierd/internal/stores"
+	"github.com/tierd-io/tierd/internal/usage"
+)
+
+// storeAccess is the store and keyring that the settings name.
+type storeAccess struct {
+	cfg    *config.Config
+	log    *zap.Logger
+	store  backend.Store
+	closer io.Closer
+	keys   *crypto.Keyring // nil without keyring.file
+}
+
+func (a *app) accessStore(ctx context.Context, required ...string) (*storeAccess, error) {
+	s, err := a.accessKeyless(ctx, required...)
+	if err != nil || s.cfg.KeyringFile == "" {
+		return s, err
+	}
+	if s.keys, err = crypto.LoadKeyring(s.cfg.KeyringFile); err != nil {
+		s.close()
+		return nil, usage.Wrap(err)
+	}
+	return s, nil
+}
+
+// accessKeyless leaves the keyring unread, for those who may not read it.
+func (a *app) accessKeyless(ctx context.Context, required ...string) (s *storeAccess, err error) {
+	s = &storeAccess{}
+	if s.cfg, s.log, err = a.load(append(required, "remote.url")...); err != nil {
+		return nil, err
+	}
+	s.store, s.closer, err = stores.Open(ctx, s.cfg, nil, s.log)
+	return s, err
+}
+
+func (s *storeAccess) close() { _ = s.closer.Close() }
+
+func (s *storeAccess) archive(cluster string) (*archive.Archive, error) {
+	codec, err := chunking.ParseCodec(s.cfg.Compression)
+	if err != nil {
+		return nil, usage.Wrap(err)
+	}
+	return archive.New(s.store, cluster, archive.Options{
+		Keyring: func() *crypto.Keyring { return s.keys }, Encrypt: s.cfg.EncryptionEnabled,
+		Compression: codec, ChunkSize: int(s.cfg.ChunkSize), MemoryBytes: s.cfg.Upload.MemoryBytes, Logger: s.log,
+	})
+}
+
+// notInStore means that the store answered, and holds nothing that the flags choose.
+type notInStore struct{ error }
+
+// clusters returns the chosen cluster, or with "" all that the store holds.
+func (s *storeAccess) clusters(ctx context.Context, chosen string) ([]string, error) {
+	clusters, err := archive.Clusters(ctx, s.store)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(clusters) == 0:
+		return nil, notInStore{errors.New("the store holds no archive; check remote.url")}
+	case chosen == "":
+		return clusters, nil
+	case !slices.Contains(clusters, chosen):
+		return nil, usage.Errorf("the store holds no cluster %q; choose one:%s", chosen, clusterChoices(clusters))
+	}
+	return []string{chosen}, nil
+}
+
+func clusterChoices(clusters []string) string {
+	return "\n  --cluster-id " + strings.Join(clusters, "\n  --cluster-id ")
+}
+
+// chooseCluster opens the archive of the chosen cluster, or of the only one.
+func (s *storeAccess) chooseCluster(ctx context.Context, chosen string) (*archive.Archive, error) {
+	clusters, err := s.clusters(ctx, chosen)
+	if err != nil {
+		return nil, err
+	}
+	if len(clusters) > 1 {
+		return nil, usage.Errorf("the store holds several clusters; choose one:%s", clusterChoices(clusters))
+	}
+	return s.archive(clusters[0])
+}
