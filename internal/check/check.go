@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/zap"
 
@@ -142,3 +143,5 @@ func some(names []string) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -10,7 +10,6 @@ import (
 	"os/user"
 	"strconv"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/tierd-io/tierd/crypto"
@@ -128,5 +127,3 @@ func (c *checker) checkKeyring(context.Context) {
 		}
 	}
 }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -13,9 +13,6 @@ import (
 	"github.com/tierd-io/tierd/metadata"
 )
 
-// InForce asks [Open] for the history in force instead of one as of an epoch.
-const InForce = -1
-
 // Source is one partition's archive, read by one history.
 type Source struct {
 	Archive   *archive.Archive
@@ -27,14 +24,14 @@ type Source struct {
 }
 
 // Open reads what the store has of p, by the newest history that contains
-// asOfEpoch, cut after it.
+// asOfEpoch, cut after it; or for -1 by the history in force.
 func Open(ctx context.Context, a *archive.Archive, p metadata.Partition, asOfEpoch int32) (*Source, error) {
 	stored, err := a.State(ctx, p)
 	if err != nil {
 		return nil, err
 	}
 	history := stored.History()
-	if asOfEpoch != InForce {
+	if asOfEpoch >= 0 {
 		if history = stored.AsOf(asOfEpoch); history == nil {
 			return nil, fmt.Errorf("%s: no recorded history has leader epoch %d; `tierd verify` names the epochs of superseded offsets", p, asOfEpoch)
 		}
