@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// CacheDir returns the directory that keeps downloads between runs.
-func CacheDir(t T) string {
+// cacheDir returns the directory that keeps downloads between runs.
+func cacheDir(t T) string {
 	t.Helper()
 	dir := os.Getenv("XDG_CACHE_HOME") // the same rule as in scripts/tool
 	if dir == "" {
@@ -27,7 +27,7 @@ func CacheDir(t T) string {
 // it to the end. Other goroutines and processes wait meanwhile.
 func Cached(t T, name string, fill func(dir string)) string {
 	t.Helper()
-	dir := filepath.Join(CacheDir(t), name)
+	dir := filepath.Join(cacheDir(t), name)
 	defer lock(t, dir+".lock").Close()
 	done := filepath.Join(dir, ".complete")
 	if _, err := os.Stat(done); err != nil {
@@ -67,7 +67,7 @@ func LockMachine(t T) {
 	machine.Lock()
 	defer machine.Unlock()
 	if os.Getenv(held) == "" {
-		machine.lock = lock(t, filepath.Join(CacheDir(t), "machine.lock"))
+		machine.lock = lock(t, filepath.Join(cacheDir(t), "machine.lock"))
 		Check(t, os.Setenv(held, "1"))
 	}
 }

@@ -43,7 +43,7 @@ func (c Command) build(ctx context.Context) *exec.Cmd {
 			cmd.Env = append(cmd.Env, v)
 		}
 	}
-	cmd.Env = append(append(cmd.Env, AWSEnv()...), c.Env...)
+	cmd.Env = append(append(cmd.Env, awsEnv()...), c.Env...)
 	return cmd
 }
 

@@ -46,7 +46,7 @@ func StartHDFS(t T, cfg HDFSConfig) *HDFS {
 	t.Helper()
 	h := &HDFS{ha: cfg.HA, dir: TempDir(t), env: []string{"HADOOP_USER_NAME=hdfs"}}
 	h.ConfDir = filepath.Join(h.dir, "conf")
-	h.classPath = h.ConfDir + ":" + MavenClassPath(t, "org.apache.hadoop:hadoop-hdfs:"+hadoopVersion,
+	h.classPath = h.ConfDir + ":" + mavenClassPath(t, "org.apache.hadoop:hadoop-hdfs:"+hadoopVersion,
 		"org.apache.hadoop:hadoop-common:"+hadoopVersion, "org.apache.hadoop:hadoop-hdfs-client:"+hadoopVersion)
 	LockMachine(t)
 	site, addrs := h.site(t)
@@ -124,7 +124,7 @@ func (h *HDFS) site(t T) (site Properties, addrs []string) {
 }
 
 func (h *HDFS) secure(t T) Properties {
-	h.KDC = StartKDC(t)
+	h.KDC = startKDC(t)
 	h.Keytab = h.KDC.AddPrincipal(t, HDFSUser)
 	keytab := h.KDC.AddPrincipal(t, "hdfs/localhost")
 	h.env = []string{"KRB5_CONFIG=" + h.KDC.Krb5Conf, "KRB5CCNAME=" + filepath.Join(h.dir, "tickets")}
@@ -136,11 +136,11 @@ func (h *HDFS) secure(t T) Properties {
 		"dfs.encrypt.data.transfer.cipher.suites":   "AES/CTR/NoPadding",
 		"dfs.block.access.token.enable":             "true",
 		"ignore.secure.ports.for.testing":           "true",
-		"dfs.namenode.kerberos.principal":           "hdfs/_HOST@" + Realm,
+		"dfs.namenode.kerberos.principal":           "hdfs/_HOST@" + realm,
 		"dfs.namenode.keytab.file":                  keytab,
-		"dfs.datanode.kerberos.principal":           "hdfs/_HOST@" + Realm,
+		"dfs.datanode.kerberos.principal":           "hdfs/_HOST@" + realm,
 		"dfs.datanode.keytab.file":                  keytab,
-		"dfs.web.authentication.kerberos.principal": "HTTP/localhost@" + Realm,
+		"dfs.web.authentication.kerberos.principal": "HTTP/localhost@" + realm,
 		"dfs.web.authentication.kerberos.keytab":    h.KDC.AddPrincipal(t, "HTTP/localhost"),
 	}
 }
@@ -182,7 +182,7 @@ func (h *HDFS) nameNode(t T, i int, args ...string) Command {
 // "fs.FsShell" or "hdfs.tools.DFSAdmin", as the superuser.
 func (h *HDFS) Command(t T, class string, args ...string) Command {
 	t.Helper()
-	jvm := append(QuickJVM(), "-Djava.net.preferIPv4Stack=true", "-Djava.io.tmpdir="+h.dir)
+	jvm := append(quickJVM(), "-Djava.net.preferIPv4Stack=true", "-Djava.io.tmpdir="+h.dir)
 	if h.KDC != nil {
 		jvm = append(jvm, "-Djava.security.krb5.conf="+h.KDC.Krb5Conf)
 	}
@@ -206,7 +206,7 @@ func (h *HDFS) Settings(path string) Properties {
 		return p.With(Properties{"hdfs.user": HDFSUser})
 	}
 	return p.With(Properties{
-		"hdfs.kerberos.principal": HDFSUser + "@" + Realm,
+		"hdfs.kerberos.principal": HDFSUser + "@" + realm,
 		"hdfs.kerberos.keytab":    h.Keytab,
 		"hdfs.kerberos.krb5.conf": h.KDC.Krb5Conf,
 	})

@@ -33,7 +33,7 @@ type KafkaConfig struct {
 	Listeners  []Listener // beside PLAINTEXT, which brokers and the harness use as User:ANONYMOUS
 	Properties Properties // for every node, over the harness's own
 	FormatArgs []string   // for the storage tool, such as --add-scram
-	JVM        []string   // in place of QuickJVM
+	JVM        []string   // in place of quickJVM
 
 	// PerBroker returns more properties for one broker, whose ID and addresses are set.
 	PerBroker func(b *Broker) Properties
@@ -72,7 +72,7 @@ func StartKafka(t T, cfg KafkaConfig) *Kafka {
 	t.Helper()
 	cfg.Brokers = max(cfg.Brokers, 1)
 	k := &Kafka{Version: cmp.Or(cfg.Version, KafkaVersion(t)), cfg: cfg, dir: TempDir(t), clusterID: newUUID()}
-	KafkaClassPath(t, k.Version) // fetch before taking a turn on the machine
+	kafkaClassPath(t, k.Version) // fetch before taking a turn on the machine
 	if cfg.JVM == nil {
 		archiveClasses(t, k.Version)
 	}
@@ -98,8 +98,8 @@ func (k *Kafka) ZooKeeper() bool { return k.Version == Kafka3 }
 // Broker returns the broker with a node ID.
 func (k *Kafka) Broker(id int32) *Broker { return k.Brokers[id-1] }
 
-// Addrs returns each broker's plain address.
-func (k *Kafka) Addrs() []string {
+// addrs returns each broker's plain address.
+func (k *Kafka) addrs() []string {
 	var addrs []string
 	for _, b := range k.Brokers {
 		addrs = append(addrs, b.Addr)
@@ -108,7 +108,7 @@ func (k *Kafka) Addrs() []string {
 }
 
 // Bootstrap returns a value for bootstrap.servers.
-func (k *Kafka) Bootstrap() string { return strings.Join(k.Addrs(), ",") }
+func (k *Kafka) Bootstrap() string { return strings.Join(k.addrs(), ",") }
 
 // AddBroker starts one more broker, with empty disks. It is killed and
 // unregistered when t ends.

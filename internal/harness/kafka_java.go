@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// KafkaClassPath returns the class path of a version's broker, clients and tools.
-func KafkaClassPath(t T, version string) string {
+// kafkaClassPath returns the class path of a version's broker, clients and tools.
+func kafkaClassPath(t T, version string) string {
 	t.Helper()
 	artifacts := []string{"org.apache.kafka:kafka_2.13:" + version, "org.apache.kafka:kafka-tools:" + version}
 	if version != Kafka3 {
 		artifacts = append(artifacts, "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5")
 	}
-	return MavenClassPath(t, artifacts...)
+	return mavenClassPath(t, artifacts...)
 }
 
 // KafkaCommand returns the command that runs one of Kafka's tools, with no
@@ -23,12 +23,10 @@ func KafkaClassPath(t T, version string) string {
 func KafkaCommand(t T, version, class string, args ...string) Command {
 	t.Helper()
 	switch {
-	case version == Kafka3 && class == "ConfigCommand":
+	case version == Kafka3 && (class == "ConfigCommand" || class == "AclCommand"):
 		class = "kafka.admin." + class
 	case version == Kafka3 && class == "DumpLogSegments":
 		class = "kafka.tools." + class
-	case version == Kafka3 && class == "AclCommand":
-		class = "kafka.admin." + class
 	case !strings.HasPrefix(class, "kafka.") && !strings.HasPrefix(class, "org.") && !strings.HasSuffix(class, ".java"):
 		class = "org.apache.kafka.tools." + class
 	}
@@ -58,7 +56,7 @@ func (k *Kafka) server(t T, class string, args ...string) Command {
 
 func kafkaJVM(t T, version string, flags []string, level, class string, args []string) Command {
 	t.Helper()
-	classPath := KafkaClassPath(t, version)
+	classPath := kafkaClassPath(t, version)
 	return Command{Path: Java(t), Args: slices.Concat(
 		flags, logFlags(t, level),
 		[]string{"-Djava.net.preferIPv4Stack=true", "-cp", classPath, class}, args,
@@ -94,22 +92,22 @@ func logFlags(t T, level string) []string {
 	}
 }
 
-// quickKafkaJVM is QuickJVM with the version's class archive, if there is one.
+// quickKafkaJVM is quickJVM with the version's class archive, if there is one.
 // A JVM that cannot use the archive goes without, in silence.
 func quickKafkaJVM(t T, version string) []string {
 	t.Helper()
-	archive := filepath.Join(CacheDir(t), classArchiveName(t, version), "classes.jsa")
+	archive := filepath.Join(cacheDir(t), classArchiveName(t, version), "classes.jsa")
 	if _, err := os.Stat(archive); err != nil {
-		return QuickJVM()
+		return quickJVM()
 	}
-	return append(QuickJVM(), "-XX:SharedArchiveFile="+archive, "-Xlog:disable")
+	return append(quickJVM(), "-XX:SharedArchiveFile="+archive, "-Xlog:disable")
 }
 
 func classArchiveName(t T, version string) string {
 	t.Helper()
 	java, err := os.Stat(Java(t))
 	Check(t, err)
-	return "classes-" + digest(Java(t)+java.ModTime().UTC().String()+KafkaClassPath(t, version))
+	return "classes-" + digest(Java(t)+java.ModTime().UTC().String()+kafkaClassPath(t, version))
 }
 
 // archiveClasses runs a broker once to save the classes that it loads, parsed
@@ -121,7 +119,7 @@ func archiveClasses(t T, version string) {
 	Cached(t, name, func(dir string) {
 		draft := filepath.Join(dir, "draft.jsa")
 		Check(t, Run(func(t T) {
-			k := StartKafka(t, KafkaConfig{Version: version, JVM: append(QuickJVM(), "-XX:ArchiveClassesAtExit="+draft)})
+			k := StartKafka(t, KafkaConfig{Version: version, JVM: append(quickJVM(), "-XX:ArchiveClassesAtExit="+draft)})
 			topic := k.CreateTopic(t, Topic{Name: "training"})
 			k.Consume(t, topic, 0, 0, int64(len(k.Produce(t, topic, 0, 10))))
 			k.Broker(1).Stop(t)

@@ -17,7 +17,7 @@ import (
 // ClientOpts returns options for a client that follows elections quickly.
 func (k *Kafka) ClientOpts() []kgo.Opt {
 	return []kgo.Opt{
-		kgo.SeedBrokers(k.Addrs()...),
+		kgo.SeedBrokers(k.addrs()...),
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }),
 		kgo.DisableClientMetrics(),

@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Realm is the Kerberos realm of every KDC that the harness starts.
-const Realm = "TIERD.TEST"
+// realm is the Kerberos realm of every KDC that the harness starts.
+const realm = "TIERD.TEST"
 
 // KDC is a running MIT Kerberos server.
 type KDC struct {
@@ -45,15 +45,15 @@ const kdcConf = `[kdcdefaults]
   kdc = STDERR
 `
 
-// StartKDC starts a KDC with no principals of its own.
-func StartKDC(t T) *KDC {
+// startKDC starts a KDC with no principals of its own.
+func startKDC(t T) *KDC {
 	t.Helper()
 	tool := func(name string) string { return DebianTool(t, name, "krb5-kdc", "krb5-admin-server") }
 	k := &KDC{addr: FreeAddr(t), dir: TempDir(t), kadmin: tool("kadmin.local")}
-	k.Krb5Conf = WriteFile(t, filepath.Join(k.dir, "krb5.conf"), fmt.Sprintf(krb5Conf, Realm, k.addr))
+	k.Krb5Conf = WriteFile(t, filepath.Join(k.dir, "krb5.conf"), fmt.Sprintf(krb5Conf, realm, k.addr))
 	env := []string{
 		"KRB5_CONFIG=" + k.Krb5Conf,
-		"KRB5_KDC_PROFILE=" + WriteFile(t, filepath.Join(k.dir, "kdc.conf"), fmt.Sprintf(kdcConf, Realm, k.addr, k.dir)),
+		"KRB5_KDC_PROFILE=" + WriteFile(t, filepath.Join(k.dir, "kdc.conf"), fmt.Sprintf(kdcConf, realm, k.addr, k.dir)),
 	}
 	MustExec(t, Command{Path: tool("kdb5_util"), Args: []string{"create", "-s", "-P", Name("master")}, Env: env})
 	k.Process = Start(t, "kdc", Command{Path: tool("krb5kdc"), Args: []string{"-n"}, Env: env})

@@ -21,9 +21,9 @@ const (
 	S3Region    = "us-east-1"
 )
 
-// AWSEnv returns the variables that give the AWS SDK the test account and keep
+// awsEnv returns the variables that give the AWS SDK the test account and keep
 // it from looking elsewhere. Every [Command] gets them.
-func AWSEnv() []string {
+func awsEnv() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + S3AccessKey,
 		"AWS_SECRET_ACCESS_KEY=" + S3SecretKey,
@@ -34,14 +34,14 @@ func AWSEnv() []string {
 	}
 }
 
-// UseAWSEnv puts [AWSEnv] in place of this program's own AWS variables.
+// UseAWSEnv puts awsEnv in place of this program's own AWS variables.
 func UseAWSEnv() (err error) {
 	for _, v := range os.Environ() {
 		if key, _, _ := strings.Cut(v, "="); strings.HasPrefix(key, "AWS_") {
 			err = errors.Join(err, os.Unsetenv(key))
 		}
 	}
-	for _, v := range AWSEnv() {
+	for _, v := range awsEnv() {
 		key, value, _ := strings.Cut(v, "=")
 		err = errors.Join(err, os.Setenv(key, value))
 	}

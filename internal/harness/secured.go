@@ -37,7 +37,7 @@ func SharedSecured(t T) *Secured {
 
 func startSecured(t T) *Secured {
 	t.Helper()
-	s := &Secured{CA: NewCA(t), KDC: StartKDC(t)}
+	s := &Secured{CA: NewCA(t), KDC: startKDC(t)}
 	const scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 	props := Properties{
 		"authorizer.class.name":       "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -65,7 +65,7 @@ func startSecured(t T) *Secured {
 			{Name: "PASSWORD", Protocol: "SASL_SSL"}, {Name: "MTLS", Protocol: "SSL"}, {Name: "KERBEROS", Protocol: "SASL_PLAINTEXT"},
 		},
 		Properties: props,
-		JVM:        append(QuickJVM(), "-Djava.security.krb5.conf="+s.KDC.Krb5Conf),
+		JVM:        append(quickJVM(), "-Djava.security.krb5.conf="+s.KDC.Krb5Conf),
 		// A ticket is asked for by the host name that the broker advertises.
 		PerBroker: func(b *Broker) Properties {
 			return Properties{"advertised.listeners": strings.Replace(b.Properties["advertised.listeners"], "KERBEROS://127.0.0.1", "KERBEROS://localhost", 1)}
@@ -77,7 +77,7 @@ func startSecured(t T) *Secured {
 func (s *Secured) keytabLogin(t T, name string) string {
 	t.Helper()
 	return fmt.Sprintf("com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true keyTab=%q principal=%q;",
-		s.KDC.AddPrincipal(t, name), name+"@"+Realm)
+		s.KDC.AddPrincipal(t, name), name+"@"+realm)
 }
 
 func (s *Secured) withPassword(mechanism, module, user string) Properties {

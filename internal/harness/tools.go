@@ -51,9 +51,9 @@ func Java(t T) string {
 	return sharedJava.Get(t, func(t T) string { return install(t, "java") })
 }
 
-// MavenClassPath returns a class path with the artifacts, each written
+// mavenClassPath returns a class path with the artifacts, each written
 // "group:artifact:version", and all that they need at run time.
-func MavenClassPath(t T, artifacts ...string) string {
+func mavenClassPath(t T, artifacts ...string) string {
 	t.Helper()
 	var deps strings.Builder
 	for _, a := range artifacts {
@@ -83,9 +83,9 @@ func MavenClassPath(t T, artifacts ...string) string {
 	return strings.Join(jars, ":")
 }
 
-// QuickJVM returns flags that make a JVM small and quick to start, at the cost
+// quickJVM returns flags that make a JVM small and quick to start, at the cost
 // of its top speed.
-func QuickJVM() []string {
+func quickJVM() []string {
 	return []string{"-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"}
 }
 
