@@ -5,7 +5,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -45,9 +44,7 @@ func promtool(t *testing.T, args ...string) {
 
 func shippedFile(t *testing.T, name string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(harness.Root(t), name))
-	harness.Check(t, err)
-	return string(text)
+	return readText(t, filepath.Join(harness.Root(t), name))
 }
 
 func TestAdminAlertRules(t *testing.T) {

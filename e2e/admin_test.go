@@ -7,33 +7,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/tierd-io/tierd/internal/admin"
 	"github.com/tierd-io/tierd/internal/harness"
 )
-
-// wantOutput expects an exit status, and each pattern somewhere in the output.
-func wantOutput(t *testing.T, r harness.Result, code int, patterns ...string) {
-	t.Helper()
-	for _, pattern := range append(patterns, "") {
-		if r.Code != code || !regexp.MustCompile(pattern).MatchString(r.Stdout+r.Stderr) {
-			t.Fatalf("want exit status %d and %q, got %d:\n%s%s", code, pattern, r.Code, r.Stdout, r.Stderr)
-		}
-	}
-}
-
-// smallTopic is trimmed to one segment of 1 MiB.
-func smallTopic(name string) harness.Topic {
-	return harness.Topic{Name: name, Config: harness.Properties{"segment.bytes": "1048576", "local.retention.bytes": "1048576"}}
-}
-
-func awaitTrimmed(t *testing.T, s *harness.Sidecar, k *harness.Kafka, topic string) {
-	t.Helper()
-	s.Await(t, "a trim of "+topic, func() error { return harness.Expect(k.LogStart(t, topic, 0) > 0, "the log starts at 0") })
-}
 
 func TestAdminBeforeTheBroker(t *testing.T) {
 	dir, addr := harness.TempDir(t), harness.FreeAddr(t)

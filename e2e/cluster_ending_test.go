@@ -22,11 +22,6 @@ func promptCleanUp() harness.Properties {
 	return harness.Properties{"upload.abandon.after.ms": "3000", "upload.audit.interval.ms": "2000"}
 }
 
-// eagerTrim configures a topic whose closed segments are all due for a trim.
-func eagerTrim(more harness.Properties) harness.Properties {
-	return smallSegments(harness.Properties{"local.retention.bytes": "1"}).With(more)
-}
-
 // impatient gets a client past a frozen broker sooner.
 func impatient() kgo.Opt { return kgo.RequestTimeoutOverhead(2 * time.Second) }
 

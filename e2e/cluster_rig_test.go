@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -129,10 +128,9 @@ func (r *clusterRig) archiveAll(topic string, leader int32, events int) []*kgo.R
 }
 
 // archived lists a topic's remote segments by offset.
-func (r *clusterRig) archived(topic string) (segments []admin.Segment) {
+func (r *clusterRig) archived(topic string) []admin.Segment {
 	r.t.Helper()
-	harness.Check(r.t, json.Unmarshal([]byte(r.d.MustRun(r.t, "ls", "--json", "--topic", topic)), &segments))
-	return segments
+	return listedSegments(r.t, r.d, "--topic", topic)
 }
 
 // end stops the traffic, and expects a good ending of the busy topic and the others.

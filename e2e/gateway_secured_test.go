@@ -21,11 +21,7 @@ import (
 
 // writeKeyAndChain puts a certificate and its key at path in one step.
 func writeKeyAndChain(t *testing.T, path string, cert *harness.Cert) string {
-	key, err := os.ReadFile(cert.KeyFile)
-	harness.Check(t, err)
-	chain, err := os.ReadFile(cert.CertFile)
-	harness.Check(t, err)
-	harness.Check(t, os.Rename(harness.WriteFile(t, path+".new", string(key)+string(chain)), path))
+	harness.Check(t, os.Rename(harness.WriteFile(t, path+".new", readText(t, cert.KeyFile)+readText(t, cert.CertFile)), path))
 	return path
 }
 

@@ -119,16 +119,6 @@ func startGateway(t *testing.T, d *harness.Deployment, b *harness.Broker, settin
 	return s
 }
 
-// awaitLogStart waits until the leader has been trimmed to at least offset.
-func awaitLogStart(t *testing.T, k *harness.Kafka, topic string, partition int32, offset int64) (start int64) {
-	t.Helper()
-	harness.Eventually(t, "a trim of "+topic, func() error {
-		start = k.LogStart(t, topic, partition)
-		return harness.Expect(start >= offset, "partition %d starts at %d, not yet %d", partition, start, offset)
-	})
-	return start
-}
-
 // deleteRecordsBelow shortens a topic's first partition, as someone other than tierd.
 func deleteRecordsBelow(t *testing.T, k *harness.Kafka, topic string, offset int64) {
 	t.Helper()

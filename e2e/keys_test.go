@@ -43,9 +43,7 @@ func (s keyringSecret) swap(t *testing.T, text string) {
 }
 
 func keyringText(t *testing.T, d *harness.Deployment) string {
-	text, err := os.ReadFile(d.Settings["keyring.file"])
-	harness.Check(t, err)
-	return string(text)
+	return readText(t, d.Settings["keyring.file"])
 }
 
 func awaitKeyringWarning(t *testing.T, s *harness.Sidecar, want bool) {

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,16 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tierd-io/tierd/internal/admin"
 	"github.com/tierd-io/tierd/internal/harness"
 	"github.com/tierd-io/tierd/uploader"
 )
-
-func listedSegments(t *testing.T, d *harness.Deployment) (segments []admin.Segment) {
-	t.Helper()
-	harness.Check(t, json.Unmarshal([]byte(d.MustRun(t, "ls", "--json")), &segments))
-	return segments
-}
 
 func flushSidecar(t *testing.T, s *harness.Sidecar) {
 	t.Helper()

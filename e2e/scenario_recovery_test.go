@@ -17,13 +17,6 @@ import (
 	"github.com/tierd-io/tierd/internal/harness"
 )
 
-func readText(t *testing.T, path string) string {
-	t.Helper()
-	b, err := os.ReadFile(path)
-	harness.Check(t, err)
-	return string(b)
-}
-
 // manualBlocks returns the code blocks of one section of a page of the manual, which must have n.
 func manualBlocks(t *testing.T, page, heading string, n int) (blocks []string) {
 	t.Helper()

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -180,10 +179,9 @@ func (s *scenario) expectArchived(want []*kgo.Record, flags ...string) {
 	harness.Check(s.t, harness.SameRecords(catRecords(s.t, s.d, s.topic, 0, flags...), want))
 }
 
-func (s *scenario) listed() (segments []admin.Segment) {
+func (s *scenario) listed() []admin.Segment {
 	s.t.Helper()
-	harness.Check(s.t, json.Unmarshal([]byte(s.d.MustRun(s.t, "ls", "--json", "--topic", s.topic)), &segments))
-	return segments
+	return listedSegments(s.t, s.d, "--topic", s.topic)
 }
 
 // objects returns the topic's files in a directory store whose paths hold the words.

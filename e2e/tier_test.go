@@ -3,18 +3,13 @@
 package e2e
 
 import (
-	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tierd-io/tierd/internal/harness"
 	"github.com/tierd-io/tierd/uploader"
@@ -41,103 +36,6 @@ func tierStores(t *testing.T, run func(t *testing.T, store tierStore)) {
 			}
 			return keys
 		}})
-	})
-}
-
-func pathsBelow(t *testing.T, root string) (paths []string) {
-	t.Helper()
-	// A directory may be removed while the daemon expires what it holds.
-	harness.Check(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			paths = append(paths, path)
-		}
-		return nil
-	}))
-	return paths
-}
-
-func countSuffix(keys []string, suffix string) (n int) {
-	for _, key := range keys {
-		if strings.HasSuffix(key, suffix) {
-			n++
-		}
-	}
-	return n
-}
-
-// awaitPartition waits until a sidecar's report on a partition passes the check.
-func awaitPartition(t *testing.T, s *harness.Sidecar, topic string, partition int32, what string, check func(uploader.PartitionStatus) bool) (status uploader.PartitionStatus) {
-	t.Helper()
-	s.Await(t, what, func() error {
-		var page struct{ Partitions []uploader.PartitionStatus }
-		if err := s.GetJSON("/v1/partitions?topic="+topic, &page); err != nil {
-			return err
-		}
-		for _, status = range page.Partitions {
-			if status.Index == partition && check(status) {
-				return nil
-			}
-		}
-		said, _ := json.Marshal(page.Partitions)
-		return fmt.Errorf("the sidecar says %s", said)
-	})
-	return status
-}
-
-// catRecords returns what "tierd cat" prints. Its events have text keys and values.
-func catRecords(t *testing.T, d *harness.Deployment, topic string, partition int32, args ...string) []*kgo.Record {
-	t.Helper()
-	return recordsInCat(t, d.MustRun(t, append([]string{"cat", "--topic", topic, "--partition", strconv.Itoa(int(partition))}, args...)...))
-}
-
-func recordsInCat(t *testing.T, out string) (records []*kgo.Record) {
-	t.Helper()
-	lines := bufio.NewScanner(strings.NewReader(out))
-	for lines.Buffer(nil, 16*mebibyte); lines.Scan(); {
-		var line struct {
-			Offset     int64
-			Key, Value string
-		}
-		harness.Check(t, json.Unmarshal(lines.Bytes(), &line))
-		records = append(records, &kgo.Record{Offset: line.Offset, Key: []byte(line.Key), Value: []byte(line.Value)})
-	}
-	harness.Check(t, lines.Err())
-	return records
-}
-
-// expectWhole checks that the archive and then the local log give exactly the produced records.
-func expectWhole(t *testing.T, d *harness.Deployment, topic string, partition int32, produced []*kgo.Record) {
-	t.Helper()
-	k := d.Kafka
-	start := k.LogStart(t, topic, partition)
-	local := k.Consume(t, topic, partition, start, k.LogEnd(t, topic, partition))
-	var all []*kgo.Record
-	for _, r := range catRecords(t, d, topic, partition) {
-		if r.Offset < start {
-			all = append(all, r)
-		}
-	}
-	all = append(all, local...)
-	if len(all) != len(produced) {
-		t.Fatalf("archive and local log hold %d records, want %d", len(all), len(produced))
-	}
-	for i, want := range produced {
-		if got := all[i]; got.Offset != want.Offset || string(got.Key) != string(want.Key) || string(got.Value) != string(want.Value) {
-			t.Fatalf("record %d is %d %q, want %d %q", i, got.Offset, got.Value, want.Offset, want.Value)
-		}
-	}
-	d.MustRun(t, "verify", "--deep", "--topic", topic)
-}
-
-func smallSegments(more harness.Properties) harness.Properties {
-	return harness.Properties{"segment.bytes": strconv.Itoa(mebibyte)}.With(more)
-}
-
-func awaitLocalSize(t *testing.T, b *harness.Broker, topic string, least, most int64) {
-	t.Helper()
-	harness.Eventually(t, "the local log to shrink", func() error {
-		_, size := b.Segments(topic, 0)
-		return harness.Expect(size >= least && size <= most, "it has %d bytes, want %d to %d", size, least, most)
 	})
 }
 
