@@ -114,7 +114,8 @@ func serveCrowded(t *testing.T, sidecar *crowdedSidecar, tokenFile string) (url 
 	}
 	_, err := catalog.Record(t.Context(), sidecar.Partitions()[3999].Partition, metadata.Adopted, segments...)
 	harness.Check(t, err)
-	cfg := config.Default()
+	cfg, err := config.Load(config.Sources{})
+	harness.Check(t, err)
 	cfg.Admin.Listen, cfg.Admin.TokenFile = "127.0.0.1:0", tokenFile
 	server, err := admin.New(admin.Options{Config: cfg, Registry: prometheus.NewRegistry(), Logger: zap.NewNop(), Sidecar: sidecar, Catalog: catalog})
 	harness.Check(t, err)
@@ -166,8 +167,9 @@ func TestAdminPageCannotFlush(t *testing.T) {
 	}))
 	defer other.Close()
 	b := startBrowser(t)
-	for _, origin := range []string{url, strings.Replace(url, "127.0.0.1", pageAlias, 1)} {
+	for origin, read := range map[string]string{url: "200", strings.Replace(url, "127.0.0.1", pageAlias, 1): "403"} {
 		b.do(chromedp.Navigate(origin))
+		b.await(`fetch("/v1/status").then((r) => r.status)`, read)
 		b.await(`fetch("/v1/flush", {method: "POST"}).then((r) => r.status)`, "403")
 	}
 	b.do(chromedp.Navigate(other.URL))
