@@ -3,16 +3,12 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // linger is how long a client has to read its last reply and hang up. Closing
@@ -46,9 +42,6 @@ type conn struct {
 	readers map[partitionKey]*reader
 }
 
-// exchange finishes a request. The reply to its opening is next in conn.down.
-type exchange func(ctx context.Context) error
-
 func (g *Gateway) serveConn(alive, draining context.Context, client net.Conn) {
 	g.metrics.connections.Inc()
 	defer g.metrics.connections.Dec()
@@ -76,16 +69,6 @@ func (g *Gateway) serveConn(alive, draining context.Context, client net.Conn) {
 	}
 	abort(err)
 	<-requestsDone
-}
-
-// guard keeps one connection's panic from ending the process.
-func guard(ctx context.Context, f func(context.Context) error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("%w: %v\n%s", errPanic, r, debug.Stack())
-		}
-	}()
-	return f(ctx)
 }
 
 func (c *conn) connect(ctx context.Context) error {
@@ -149,106 +132,4 @@ func closeWrite(c net.Conn) {
 	if half, ok := c.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}
-}
-
-func (c *conn) takeTurn(ctx context.Context) error {
-	select {
-	case c.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// awaitTurn waits until no exchange is under way.
-func (c *conn) awaitTurn(ctx context.Context) error {
-	if len(c.turn) == 0 {
-		return nil
-	}
-	if err := c.takeTurn(ctx); err != nil {
-		return err
-	}
-	<-c.turn
-	return nil
-}
-
-func (c *conn) carryRequests(ctx context.Context) error {
-	for {
-		if err := c.up.await(); err != nil {
-			return err
-		}
-		if err := c.carryRequest(ctx); err != nil {
-			return err
-		}
-	}
-}
-
-func (c *conn) carryRequest(ctx context.Context) error {
-	head, err := c.up.peek(sizeLen)
-	if err != nil {
-		return err
-	}
-	size := frameSize(head)
-	switch {
-	case size < 0 || size < requestPrefix-sizeLen && !c.bare:
-		return fmt.Errorf("%w: its size is %d", errMalformed, size)
-	case int64(size) > c.g.opts.MaxRequestBytes:
-		return fmt.Errorf("%w: it claims %d bytes and gateway.max.request.bytes is %d; or it is TLS or HTTP on a plaintext listener",
-			errOversized, size, c.g.opts.MaxRequestBytes)
-	}
-	total := sizeLen + size
-	c.g.metrics.received.Add(float64(total))
-	if head, err = c.up.peek(min(total, requestPrefix)); err != nil {
-		return err
-	}
-	if total >= requestPrefix {
-		key := kmsg.Key(binary.BigEndian.Uint16(head[sizeLen:]))
-		if _, read := newestVersion(key); read {
-			return c.begin(ctx, total)
-		}
-		if binary.BigEndian.Uint32(head[sizeLen+4:]) == ownID {
-			return fmt.Errorf("%w: its correlation ID is reserved", errMalformed)
-		}
-		c.bare = c.bare || key == kmsg.SASLHandshake && binary.BigEndian.Uint16(head[sizeLen+2:]) == 0
-	}
-	if err := c.awaitTurn(ctx); err != nil {
-		return err
-	}
-	return c.up.pass(total)
-}
-
-func (c *conn) carryReplies(ctx context.Context) error {
-	for {
-		total, own, err := c.nextReply()
-		switch {
-		case err != nil:
-		case own:
-			err = c.finish(ctx)
-		default:
-			c.g.metrics.sent.Add(float64(total))
-			err = c.down.pass(total)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-// nextReply waits for a frame from the broker. It returns its whole length,
-// and whether it answers a request of the gateway's.
-func (c *conn) nextReply() (total int, own bool, err error) {
-	if err := c.down.await(); err != nil {
-		return 0, false, err
-	}
-	head, err := c.down.peek(sizeLen)
-	if err != nil {
-		return 0, false, err
-	}
-	if total = sizeLen + frameSize(head); total < sizeLen {
-		return 0, false, fmt.Errorf("%w: its size is negative", errReply)
-	}
-	if head, err = c.down.peek(min(total, replyPrefix)); err != nil {
-		return 0, false, err
-	}
-	return total, total >= replyPrefix && binary.BigEndian.Uint32(head[sizeLen:]) == ownID, nil
 }

@@ -5,9 +5,32 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
+
+// exchange finishes a request. The reply to its opening is next in conn.down.
+type exchange func(ctx context.Context) error
+
+func (c *conn) takeTurn(ctx context.Context) error {
+	select {
+	case c.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// awaitTurn waits until no exchange is under way.
+func (c *conn) awaitTurn(ctx context.Context) error {
+	if len(c.turn) == 0 {
+		return nil
+	}
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	<-c.turn
+	return nil
+}
 
 // begin decodes the next request and sends the opening of its exchange.
 func (c *conn) begin(ctx context.Context, total int) error {
@@ -62,19 +85,21 @@ func (c *conn) readRequest(ctx context.Context, total int) (*request, error) {
 func (c *conn) forward(then exchange) error {
 	frame := c.request.frame
 	binary.BigEndian.PutUint32(frame[sizeLen+4:], ownID)
-	c.exchange.Store(&then)
-	_, err := c.broker.Write(frame)
-	return err
+	return c.openWith(frame, then)
 }
 
 // open opens an exchange with a request of the gateway's making.
 func (c *conn) open(opening kmsg.Request, then exchange) error {
-	frame := appendRequest(make([]byte, 0, len(c.request.frame)), opening, c.request.clientID)
+	return c.openWith(appendRequest(make([]byte, 0, len(c.request.frame)), opening, c.request.clientID), then)
+}
+
+func (c *conn) openWith(frame []byte, then exchange) error {
 	c.exchange.Store(&then)
 	_, err := c.broker.Write(frame)
 	return err
 }
 
+// finish runs the open exchange, whose first reply has come, and gives up the turn.
 func (c *conn) finish(ctx context.Context) error {
 	then := c.exchange.Swap(nil)
 	if then == nil {
@@ -129,27 +154,4 @@ func (c *conn) reply(body kmsg.Response) error {
 	c.g.metrics.sent.Add(float64(len(frame)))
 	_, err := c.client.Write(frame)
 	return err
-}
-
-// apiVersions lowers the broker's offer to what the gateway can decode.
-func (c *conn) apiVersions(context.Context) error {
-	frame, err := c.takeReply()
-	if err != nil {
-		return err
-	}
-	resp := kmsg.NewPtrApiVersionsResponse()
-	resp.Version = c.request.body.GetVersion()
-	// A broker refuses a version in the form of v0, which every client can read.
-	if len(frame) >= replyPrefix+2 && int16(binary.BigEndian.Uint16(frame[replyPrefix:])) == kerr.UnsupportedVersion.Code {
-		resp.Version = 0
-	}
-	if err := parseReply(frame, resp); err != nil {
-		return err
-	}
-	for i, api := range resp.ApiKeys {
-		if newest, read := newestVersion(kmsg.Key(api.ApiKey)); read {
-			resp.ApiKeys[i].MaxVersion = min(api.MaxVersion, newest)
-		}
-	}
-	return c.reply(resp)
 }

@@ -26,23 +26,6 @@ const (
 	maxDecodedTopics = 10_000
 )
 
-// newestVersion returns the newest version that the gateway understands of an
-// API that it reads. It reports false for the APIs that pass through.
-func newestVersion(key kmsg.Key) (int16, bool) {
-	switch key {
-	case kmsg.Fetch:
-		return 18, true
-	case kmsg.ListOffsets:
-		return 11, true
-	case kmsg.OffsetForLeaderEpoch:
-		return 4, true
-	case kmsg.ApiVersions:
-		return 5, true
-	default:
-		return 0, false
-	}
-}
-
 // frameSize reads the size at the start of a frame; it is negative if malformed.
 func frameSize(frame []byte) int { return int(int32(binary.BigEndian.Uint32(frame))) }
 

@@ -228,12 +228,13 @@ func (g *Gateway) readChunks(ctx context.Context, r *read, layout *metadata.Layo
 }
 
 // cut returns the batches at the start of run that begin below end and fit in
-// limit bytes. With atLeastOne, the first need not fit.
+// limit bytes. With atLeastOne, the first need not fit. An error comes with the
+// batches before it.
 func cut(run []byte, limit int, atLeastOne bool, end int64) ([]byte, error) {
 	size := 0
 	for b, err := range batch.All(run) {
 		if err != nil {
-			return nil, err
+			return run[:size], err
 		}
 		if b.BaseOffset >= end || size+len(b.Bytes) > limit && (size > 0 || !atLeastOne) {
 			break

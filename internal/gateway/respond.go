@@ -1,15 +1,11 @@
 package gateway
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"math"
-	"net"
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,11 +13,7 @@ import (
 	"github.com/tierd-io/tierd/metadata"
 )
 
-const (
-	readCommitted = 1
-	// writeStep is how much of a held reply a client must read to count as reading.
-	writeStep = 512 << 10
-)
+const readCommitted = 1
 
 // respond sends the merged reply. It spends the fetch's byte budget in request
 // order, as the broker does, so that clients which rotate their partitions
@@ -58,14 +50,8 @@ func fitLocal(batches []byte, room int, first bool) []byte {
 	if first || len(batches) <= room {
 		return batches
 	}
-	size := 0
-	for b, err := range batch.All(batches) {
-		if err != nil || size+len(b.Bytes) > room {
-			break
-		}
-		size += len(b.Bytes)
-	}
-	return batches[:size]
+	run, _ := cut(batches, room, false, math.MaxInt64) // a broker may end with part of a batch
+	return run
 }
 
 // fit returns the batches that fit in room, and their offsets.
@@ -122,103 +108,4 @@ func abortsOf(aborts []metadata.Abort, offsets metadata.Range) []kmsg.FetchRespo
 		}
 	}
 	return touching
-}
-
-// fetchReply is a Fetch reply whose batches stay where they are. It is encoded
-// with a random marker in place of each partition's, and cut at the markers.
-type fetchReply struct {
-	body   kmsg.FetchResponse
-	marker metadata.ID
-	topics map[topicKey]int
-	// runs holds the batches of each partition, by its place in body.
-	runs [][][][]byte
-	size int
-}
-
-func newFetchReply(like *kmsg.FetchResponse) *fetchReply {
-	f := &fetchReply{body: *like, marker: metadata.NewID(), topics: map[topicKey]int{}}
-	f.body.Topics = nil
-	return f
-}
-
-// add adds a partition and returns the size of its batches. A topic is listed
-// only once, since some clients keep only its last entry.
-func (f *fetchReply) add(key topicKey, part kmsg.FetchResponseTopicPartition, runs ...[]byte) int {
-	i, ok := f.topics[key]
-	if !ok {
-		i = len(f.body.Topics)
-		f.topics[key], f.runs = i, append(f.runs, nil)
-		f.body.Topics = append(f.body.Topics, kmsg.FetchResponseTopic{Topic: key.name, TopicID: key.id})
-	}
-	part.RecordBatches = f.marker[:]
-	f.body.Topics[i].Partitions, f.runs[i] = append(f.body.Topics[i].Partitions, part), append(f.runs[i], runs)
-	f.size += sizeOf(runs)
-	return sizeOf(runs)
-}
-
-func (f *fetchReply) encode(correlationID uint32) net.Buffers {
-	appendLength := func(dst []byte, n int) []byte {
-		if f.body.IsFlexible() {
-			return kbin.AppendUvarint(dst, uint32(n)+1)
-		}
-		return kbin.AppendInt32(dst, int32(n))
-	}
-	stand := append(appendLength(nil, len(f.marker)), f.marker[:]...)
-	rest := encodeReply(&f.body, correlationID)
-	var out net.Buffers
-	var fields []byte
-	for _, runs := range slices.Concat(f.runs...) {
-		var before []byte
-		before, rest, _ = bytes.Cut(rest, stand)
-		fields = appendLength(append(fields, before...), sizeOf(runs))
-		if sizeOf(runs) > 0 {
-			out, fields = append(append(out, fields), runs...), nil
-		}
-	}
-	out = append(out, append(fields, rest...))
-	binary.BigEndian.PutUint32(out[0], uint32(sizeOf(out)-sizeLen))
-	return out
-}
-
-func sizeOf(runs [][]byte) int {
-	size := 0
-	for _, run := range runs {
-		size += len(run)
-	}
-	return size
-}
-
-// writeHeld sends a reply that holds shared memory. A consumer may leave it
-// unread for as long as it likes, unless others are waiting for that memory.
-func (c *conn) writeHeld(frame net.Buffers) error {
-	c.g.metrics.sent.Add(float64(sizeOf(frame)))
-	var step net.Buffers
-	for _, run := range frame {
-		for piece := range slices.Chunk(run, writeStep) {
-			if step = append(step, piece); sizeOf(step) >= writeStep {
-				if err := c.writeStep(&step); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return c.writeStep(&step)
-}
-
-// writeStep sends and empties step.
-func (c *conn) writeStep(step *net.Buffers) error {
-	written := make(chan struct{})
-	defer close(written)
-	defer time.AfterFunc(c.g.stall, func() {
-		for !c.g.archived.wanted() && !c.g.local.wanted() {
-			select {
-			case <-written:
-				return
-			case <-time.After(knockEvery):
-			}
-		}
-		c.abort(errUnread)
-	}).Stop()
-	_, err := step.WriteTo(c.client)
-	return err
 }

@@ -1,0 +1,49 @@
+package gateway
+
+import (
+	"net"
+	"slices"
+	"time"
+)
+
+const (
+	// writeStep is how much of a held reply a client must read to count as reading.
+	writeStep = 512 << 10
+	// wantedEvery is how often a stalled write asks whether its memory is wanted.
+	wantedEvery = 200 * time.Millisecond
+)
+
+// writeHeld sends a reply that holds shared memory. A consumer may leave it
+// unread for as long as it likes, unless others are waiting for that memory.
+func (c *conn) writeHeld(frame net.Buffers) error {
+	c.g.metrics.sent.Add(float64(sizeOf(frame)))
+	var step net.Buffers
+	for _, run := range frame {
+		for piece := range slices.Chunk(run, writeStep) {
+			if step = append(step, piece); sizeOf(step) >= writeStep {
+				if err := c.writeStep(&step); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return c.writeStep(&step)
+}
+
+// writeStep sends and empties step.
+func (c *conn) writeStep(step *net.Buffers) error {
+	written := make(chan struct{})
+	defer close(written)
+	defer time.AfterFunc(c.g.stall, func() {
+		for !c.g.archived.wanted() && !c.g.local.wanted() {
+			select {
+			case <-written:
+				return
+			case <-time.After(wantedEvery):
+			}
+		}
+		c.abort(errUnread)
+	}).Stop()
+	_, err := step.WriteTo(c.client)
+	return err
+}
