@@ -121,3 +121,10 @@ func (c *checkedArchive) List(ctx context.Context, p metadata.Partition) (archiv
 	}
 	return c.archive.List(ctx, p)
 }
+
+func (c *checkedArchive) Notices(ctx context.Context) ([]archive.Notice, error) {
+	if err := c.usable(ctx); err != nil {
+		return nil, err
+	}
+	return c.archive.Notices(ctx)
+}

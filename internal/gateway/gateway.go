@@ -36,6 +36,7 @@ type Archive interface {
 	OffsetForTime(ctx context.Context, p metadata.Partition, layout *metadata.Layout, r metadata.Range, timestamp int64) (archive.Found, bool, error)
 	LargestTimestamp(ctx context.Context, p metadata.Partition, layout *metadata.Layout, r metadata.Range) (archive.Found, bool, error)
 	List(ctx context.Context, p metadata.Partition) (archive.Listing, error)
+	Notices(ctx context.Context) ([]archive.Notice, error)
 }
 
 // Options configure a [Gateway]. All but the two TLS settings are required.

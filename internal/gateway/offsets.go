@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -75,10 +76,17 @@ func (c *conn) lookUp(ctx context.Context, lookups []lookup) error {
 }
 
 func (g *Gateway) runLookup(ctx context.Context, l lookup, at located, since time.Time) {
-	for {
+	try := func(since time.Time) error {
 		layout, err := g.tiers.settle(ctx, at, since)
-		if err == nil {
-			err = l.correct(ctx, at, layout)
+		if err != nil {
+			return err
+		}
+		return l.correct(ctx, at, layout)
+	}
+	for {
+		err := try(since)
+		if errors.Is(err, archive.ErrMissing) {
+			err = g.retryMissing(ctx, at.Partition, try)
 		}
 		if err == nil {
 			return
@@ -92,7 +100,7 @@ func (g *Gateway) runLookup(ctx context.Context, l lookup, at located, since tim
 			return
 		}
 		if isDamage(err) {
-			since = time.Now() // the segment may just have expired
+			since = time.Now() // the segment may just have been replaced
 		}
 	}
 }

@@ -129,16 +129,15 @@ func (m *merge) readArchive(ctx context.Context) {
 // read decides r, with about limit bytes of batches if it is served.
 func (g *Gateway) read(ctx context.Context, r *read, limit int) {
 	err := guard(ctx, func(ctx context.Context) error {
-		err := g.readBy(ctx, r, limit, time.Time{})
-		if errors.Is(err, archive.ErrNotArchived) || errors.Is(err, archive.ErrMissing) {
-			// The segment may be new, or may just have expired.
-			since := time.Now().Add(-recently)
-			if errors.Is(err, archive.ErrMissing) {
-				since = time.Now()
-			}
-			err = g.readBy(ctx, r, limit, since)
+		try := func(since time.Time) error { return g.readBy(ctx, r, limit, since) }
+		switch err := try(time.Time{}); {
+		case errors.Is(err, archive.ErrNotArchived):
+			return try(time.Now().Add(-recently)) // the segment may be new
+		case errors.Is(err, archive.ErrMissing):
+			return g.retryMissing(ctx, r.at.Partition, try)
+		default:
+			return err
 		}
-		return err
 	})
 	report := func(message string) {
 		g.log.Error(message, zap.Stringer("partition", r.at.Partition), zap.Int64("offset", r.asked.FetchOffset), zap.Error(err))
@@ -156,10 +155,6 @@ func (g *Gateway) read(ctx context.Context, r *read, limit int) {
 			report("a consumer is waiting for the archive")
 		}
 	}
-}
-
-func isDamage(err error) bool {
-	return errors.Is(err, archive.ErrDamaged) || errors.Is(err, archive.ErrMissing)
 }
 
 // readBy reads by a layout that has caught up with the log since the given time.

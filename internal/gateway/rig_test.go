@@ -53,8 +53,11 @@ type storeState struct {
 	hang, listed     bool
 	valueSize        int
 	// hole has no batches.
-	hole   metadata.Range
-	aborts []metadata.Abort
+	hole    metadata.Range
+	aborts  []metadata.Abort
+	notices []archive.Notice
+	// listingNotices runs before notices are listed.
+	listingNotices func()
 }
 
 func (s *fakeStore) set(state storeState) {
@@ -108,6 +111,15 @@ func (s *fakeStore) List(context.Context, metadata.Partition) (listing archive.L
 		listing.Entries = []archive.Entry{{HasManifest: true, HasData: true}}
 	}
 	return listing, s.listErr
+}
+
+func (s *fakeStore) Notices(context.Context) ([]archive.Notice, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listingNotices != nil {
+		s.listingNotices()
+	}
+	return s.notices, s.listErr
 }
 
 // gatedCatalog is a catalog whose catching up can be held.

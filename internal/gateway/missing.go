@@ -1,0 +1,32 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tierd-io/tierd/internal/archive"
+	"github.com/tierd-io/tierd/metadata"
+)
+
+var errPurging = errors.New("a purge has removed objects, and the leader's sidecar has yet to record it")
+
+func isDamage(err error) bool {
+	return errors.Is(err, archive.ErrDamaged) || errors.Is(err, archive.ErrMissing)
+}
+
+// retryMissing repeats a read that missed an object, which may just have expired
+// or been purged. Again reads by a catalog that has caught up since the given time.
+//
+// A purge leaves its notice before it deletes, and the notice goes only once the
+// floor is in the log. So with the notices listed first, an object that is still
+// missing either has a notice or is damage.
+func (g *Gateway) retryMissing(ctx context.Context, p metadata.Partition, again func(since time.Time) error) error {
+	notices, _ := g.opts.Archive.Notices(ctx) // a listing that fails must not hide damage
+	err := again(time.Now())
+	if errors.Is(err, archive.ErrMissing) && slices.ContainsFunc(notices, func(n archive.Notice) bool { return n.Partition == p }) {
+		return errPurging
+	}
+	return err
+}
