@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/tierd-io/tierd/backend"
-	"github.com/tierd-io/tierd/backend/memory"
 	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/internal/broker"
+	"github.com/tierd-io/tierd/internal/stores/memory"
 	"github.com/tierd-io/tierd/local"
 	"github.com/tierd-io/tierd/metadata"
 )
