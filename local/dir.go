@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/magiconair/properties"
 
@@ -132,6 +133,15 @@ func (p Partition) Path() string { return p.Dir.path(p.name()) }
 func (p Partition) name() string { return p.Topic + "-" + strconv.Itoa(int(p.Index)) }
 
 func (p Partition) file(name string) string { return path.Join(p.name(), name) }
+
+// Modified returns when one of the partition's files was last made, replaced or removed.
+func (p Partition) Modified() (time.Time, error) {
+	info, err := fs.Stat(p.Dir.FS, p.name())
+	if err != nil {
+		return time.Time{}, p.Dir.explain(p.name(), err)
+	}
+	return info.ModTime(), nil
+}
 
 // TopicID reads partition.metadata. The error wraps [fs.ErrNotExist] if there
 // is no such file, as on older brokers.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,7 +33,7 @@ type crowd struct {
 	disks [2]*crowdDisk
 
 	mu sync.Mutex
-	// trouble may fail or hold a request: "shard N", "disk N", "put KEY", "get KEY" or "delete KEY".
+	// trouble may fail or hold a request: "shard N", "disk N", "open NAME", "put KEY", "get KEY" or "delete KEY".
 	trouble func(ctx context.Context, request string) error
 	// asked counts the Metadata requests.
 	asked atomic.Int32
@@ -92,13 +93,13 @@ func (c *crowd) host(disk int, indexes ...int32) {
 	d, files := c.disks[disk], fstest.MapFS{}
 	d.indexes = append(d.indexes, indexes...)
 	for name, file := range c.world.leader.fs {
-		base, ok := strings.CutPrefix(name, simTopic+"-0/")
+		base, ok := strings.CutPrefix(name, simTopic+"-0")
 		if !ok {
 			files[name] = file
 			continue
 		}
 		for _, index := range d.indexes {
-			files[fmt.Sprintf("%s-%d/%s", simTopic, index, base)] = file
+			files[fmt.Sprintf("%s-%d%s", simTopic, index, base)] = file
 		}
 	}
 	d.files.Store(&files)
@@ -160,6 +161,9 @@ type crowdDisk struct {
 // Open takes no notice of deadlines, like a real disk.
 func (d *crowdDisk) Open(name string) (fs.File, error) {
 	if err := d.crowd.request(d.crowd.t.Context(), d.name); err != nil {
+		return nil, err
+	}
+	if err := d.crowd.request(d.crowd.t.Context(), "open "+path.Base(name)); err != nil {
 		return nil, err
 	}
 	return d.files.Load().Open(name)

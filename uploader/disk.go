@@ -5,19 +5,58 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/tierd-io/tierd/local"
 	"github.com/tierd-io/tierd/metadata"
 )
 
+// onDisk is what a look read of the leader's directory.
+type onDisk struct {
+	files  []file
+	epochs metadata.History
+	// modified is the directory's time from before the rest was read.
+	modified time.Time
+}
+
 // readLog adds the leader's files and history to a situation. It runs after
-// the broker was asked, so the files hold at least every decided offset.
-func (w *worker) readLog(ctx context.Context, s *situation) error {
+// the broker was asked, so the files hold at least every decided offset. A
+// glance is a look from which no step is taken.
+func (w *worker) readLog(ctx context.Context, s *situation, glance bool) error {
 	release, err := w.duty.disk.reads.take(ctx)
 	if err != nil {
 		return fmt.Errorf("wait for %s: %w", w.duty.disk.dir.Path, err)
 	}
 	defer release()
+	if s.modified, err = w.duty.replica.Modified(); err != nil {
+		return err
+	}
+	if glance && w.restedSinceLastLook(s) {
+		s.onDisk = w.last.onDisk
+	} else if err := w.readFiles(s); err != nil {
+		return err
+	}
+	if s.history = s.state.Continue(s.epochs); len(s.epochs) == 0 {
+		s.history = s.state.History()
+	}
+	s.judge()
+	s.oldestUncopied = w.oldestUncopied(s)
+	return nil
+}
+
+// restedSinceLastLook makes an idle partition cheap, however many files it has.
+// A change that file times are too coarse to show waits, at most, for the next
+// record that is decided or the next audit.
+func (w *worker) restedSinceLastLook(s *situation) bool {
+	last := w.last
+	if last == nil || len(last.files) == 0 || last.decided != s.decided || !last.modified.Equal(s.modified) {
+		return false
+	}
+	active := last.files[len(last.files)-1]
+	return active.Partition.Dir.Path == w.duty.replica.Dir.Path && active.Unchanged()
+}
+
+func (w *worker) readFiles(s *situation) error {
 	segments, err := w.duty.replica.Segments()
 	if err != nil {
 		return err
@@ -25,21 +64,12 @@ func (w *worker) readLog(ctx context.Context, s *situation) error {
 	if len(segments) == 0 {
 		return fmt.Errorf("%s holds no segment", w.duty.replica.Path())
 	}
-	history, err := w.duty.replica.History(segments)
-	if err != nil {
+	if s.epochs, err = w.duty.replica.History(segments); err != nil {
 		return err
 	}
 	s.files = w.summarize(segments, s.decided)
 	// A history of another topic of this name must never be recorded.
-	if err := w.sameTopicOnDisk(); err != nil {
-		return err
-	}
-	if s.history = s.state.Continue(history); len(history) == 0 {
-		s.history = s.state.History()
-	}
-	s.judge()
-	s.oldestUncopied = w.oldestUncopied(s)
-	return nil
+	return w.sameTopicOnDisk()
 }
 
 // summarize describes the files above the log start, reading only those that

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"maps"
 	"slices"
@@ -200,6 +201,9 @@ func (b *simBroker) render() {
 			put(fmt.Sprintf("%s%020d.txnindex", dir, f.base), aborts, f.modified)
 		}
 	}
+	// A directory's time changes when a file is made, replaced or removed, and not with an append.
+	entries := crc32.ChecksumIEEE(fmt.Append(nil, slices.Sorted(maps.Keys(b.fs)), b.topic, b.epochs))
+	b.fs[simTopic+"-0"] = &fstest.MapFile{Mode: fs.ModeDir, ModTime: time.Unix(int64(entries), 0)}
 }
 
 // produce appends a batch on the leader. An open transaction goes on or ends.

@@ -55,7 +55,7 @@ type situation struct {
 	epoch       int32
 	// decided runs from the broker's log start to its last stable offset.
 	decided metadata.Range
-	files   []file
+	onDisk
 	// firstStart is the log start when this sidecar first saw this epoch.
 	firstStart int64
 	// oldestUncopied is the timestamp of the first batch past the archive, or -1.
