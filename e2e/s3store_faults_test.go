@@ -27,6 +27,9 @@ func nthS3Request(n int64) func(*http.Request) bool {
 	return func(*http.Request) bool { return count.Add(1) == n }
 }
 
+// s3PartMiB is the size of the parts of an upload.
+const s3PartMiB = 18
+
 func s3Parts(r *http.Request) bool { return r.URL.Query().Has("partNumber") }
 
 func emptyS3Answer(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -42,7 +45,7 @@ func TestS3StoreSurvivesAFaultAtEachRequest(t *testing.T) {
 	for name, fault := range map[string]harness.Fault{"down": harness.Down, "lost": harness.LoseReply, "empty": emptyS3Answer} {
 		t.Run(name, func(t *testing.T) {
 			s, proxy := proxiedS3Store(t, "30s")
-			for _, data := range [][]byte{randomObject(0.1), randomObject(16.5)} {
+			for _, data := range [][]byte{randomObject(0.1), randomObject(s3PartMiB + 0.5)} {
 				for n := int64(1); ; n++ {
 					key := harness.Name("k")
 					injected := proxy.Inject(fault, nthS3Request(n))
@@ -62,7 +65,7 @@ func TestS3StoreSurvivesAFaultAtEachRequest(t *testing.T) {
 func TestS3StoreBelievesNoEmptyAnswer(t *testing.T) {
 	s, proxy := proxiedS3Store(t, "3s")
 	proxy.Inject(emptyS3Answer, func(r *http.Request) bool { return r.Method == http.MethodPost && r.URL.Query().Has("uploadId") })
-	s.wantFault(s.stream("k", randomObject(17)), "does not show the object")
+	s.wantFault(s.stream("k", randomObject(s3PartMiB+1)), "does not show the object")
 	s.wantUnfinished("")
 	proxy.Inject(emptyS3Answer, nil)
 	var last error
@@ -82,7 +85,7 @@ func TestS3StoreNoticesAFlippedBit(t *testing.T) {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		next.ServeHTTP(w, r)
 	}, nthS3Request(2))
-	data := randomObject(17)
+	data := randomObject(s3PartMiB + 1)
 	harness.Check(t, s.stream("k", data))
 	s.wantObject("k", data)
 	if flipped.Hits() != 1 {
@@ -94,7 +97,7 @@ func TestS3StoreAbortsAFailedUpload(t *testing.T) {
 	s, proxy := proxiedS3Store(t, "30s")
 	proxy.Inject(harness.Full, s3Parts)
 	for range 4 { // more than there are buffers, so none may be lost
-		s.wantFault(s.stream("k", randomObject(33)), "XMinioStorageFull")
+		s.wantFault(s.stream("k", randomObject(2*s3PartMiB+1)), "XMinioStorageFull")
 	}
 	s.wantUnfinished("")
 	s.wantAbsent("k")
@@ -106,7 +109,7 @@ func TestS3StoreSmallObjectsPassStuckUploads(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	done := make(chan error)
-	go func() { done <- s.Put(ctx, "large", bytes.NewBuffer(randomObject(70))) }()
+	go func() { done <- s.Put(ctx, "large", bytes.NewBuffer(randomObject(4*s3PartMiB+6))) }()
 	harness.Eventually(t, "every buffer is taken", func() error { return harness.Expect(stuck.Hits() == 3, "%d parts", stuck.Hits()) })
 	harness.Check(t, s.stream("small", randomObject(2)))
 	cancel()

@@ -64,7 +64,7 @@ func TestS3StoreWriteOptions(t *testing.T) {
 		s := openTestStore(t, m.Settings(bucket).With(more, harness.Properties{
 			"s3.ca.file": m.CAFile, "s3.sse.type": sse, "s3.storage.class": "REDUCED_REDUNDANCY",
 		}))
-		for key, data := range map[string][]byte{"whole": randomObject(0.1), "parts": randomObject(17)} {
+		for key, data := range map[string][]byte{"whole": randomObject(0.1), "parts": randomObject(s3PartMiB + 1)} {
 			harness.Check(t, s.stream(key, data))
 			s.wantObject(key, data)
 			head, err := m.Client.HeadObject(t.Context(), &s3.HeadObjectInput{Bucket: &bucket, Key: aws.String("tierd/" + key), ChecksumMode: "ENABLED"})

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// partSize makes 64 parts of a GiB.
-	partSize = 16 << 20
+	// partSize makes 57 parts of a GiB, and three buffers 54 MiB.
+	partSize = 18 << 20
 	// idleAfter is how long the buffers stay resident after their last use.
 	idleAfter = 30 * time.Second
 )

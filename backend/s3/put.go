@@ -21,7 +21,7 @@ const smallObject = 2 << 20
 
 var errNoETag = errors.New("the store's answer has no ETag, so it may have stored nothing")
 
-// Put implements backend.Store. An object of up to 16 MiB takes one request.
+// Put implements backend.Store. An object of up to 18 MiB takes one request.
 func (s *Store) Put(ctx context.Context, key string, src io.Reader) error {
 	if err := contract.Key(ctx, key); err != nil {
 		return err

@@ -49,7 +49,7 @@ type Options struct {
 	NoChecksum bool
 
 	// Uploads is how many large Puts run at once; it defaults to 2. They share
-	// that many buffers of 16 MiB and one more.
+	// that many buffers of 18 MiB and one more.
 	Uploads int
 	// Timeout is how long a request may wait for an answer, and a read for its
 	// next bytes. An upload gets as much again for every 4 MiB. The default is 30 s.

@@ -12,7 +12,7 @@ import (
 )
 
 func (s suite) sizes() {
-	for _, size := range []int{0, 1, 70_000, mib, 16 * mib, large} {
+	for _, size := range []int{0, 1, 70_000, mib, 18 * mib, large} {
 		data := random(size)
 		for kind, src := range map[string]io.Reader{
 			"seeker": bytes.NewReader(data),

@@ -45,7 +45,7 @@ type suite struct {
 }
 
 // large is more than any store here sends in one request.
-const large = 17*mib + 5
+const large = 19*mib + 5
 
 func random(size int) []byte {
 	data := make([]byte, size)

@@ -14,7 +14,7 @@ const None = -1
 const (
 	day = 24 * 60 * 60 // seconds
 	// partBytes is the size of the S3 store's parts.
-	partBytes = 16 << 20
+	partBytes = 18 << 20
 	// largest keeps every figure exact enough in a float64, and within an int64.
 	largest = 1e18
 )

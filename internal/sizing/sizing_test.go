@@ -76,7 +76,7 @@ func TestBrokerAndStore(t *testing.T) {
 	want(t, "open files", p.BrokerOpenFiles, 8*592)
 	want(t, "tiered disk", p.Tiered.BrokerDiskBytes, 8*9*(1<<30+10<<20))
 	want(t, "stored", p.Remote.Bytes, 10*(7*day<<20+1<<30)/4)
-	want(t, "writes", p.Remote.WriteRequestsPerDay, 16032) // 843.75 segments of 16 parts + 3
+	want(t, "writes", p.Remote.WriteRequestsPerDay, 15188) // 843.75 segments of 15 parts + 3
 }
 
 func TestWarnings(t *testing.T) {
