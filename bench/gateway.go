@@ -28,11 +28,10 @@ func tier(t harness.T, d *harness.Deployment, data kind, size int64) filled {
 	return f
 }
 
-// deployOnS3 returns a deployment whose requests to MinIO go through a proxy.
+// deployOnS3 returns a deployment on MinIO, and a proxy that can be put before it.
 func (b *bench) deployOnS3(t harness.T) (*harness.Deployment, *harness.S3Proxy) {
 	m := harness.StartMinIO(t, harness.MinIOConfig{})
-	proxy := m.NewProxy(t)
-	return b.deploy(t, b.broker(t), m.Settings(m.NewBucket(t)), harness.Properties{"s3.endpoint": proxy.Endpoint}), proxy
+	return b.deploy(t, b.broker(t), m.Settings(m.NewBucket(t))), m.NewProxy(t)
 }
 
 // read consumes a topic's closed segment, and returns what server spent on it.
@@ -43,8 +42,8 @@ func (f filled) read(t harness.T, server *harness.Process, addr string) cost {
 	})
 }
 
-func (b *bench) coldRead(t harness.T, d *harness.Deployment, f filled, name string) cost {
-	s := startGateway(t, d)
+func (b *bench) coldRead(t harness.T, d *harness.Deployment, f filled, name string, args ...string) cost {
+	s := startGateway(t, d, args...)
 	defer s.Kill()
 	defer b.profile(t, s, name, b.window)()
 	return f.read(t, s.Process, s.Broker.GatewayAddr)
@@ -54,6 +53,7 @@ func (b *bench) consumeArchive(t harness.T) {
 	broker := b.broker(t).Brokers[0]
 	onDisk := b.deploy(t, b.broker(t))
 	onS3, proxy := b.deployOnS3(t)
+	proxy.Inject(harness.Slow(50*time.Millisecond), nil)
 	compare := func(data kind, size int64) {
 		local := fillTopic(t, onDisk, data, size, false)
 		inDirectory, inS3 := tier(t, onDisk, data, size), tier(t, onS3, data, size)
@@ -62,9 +62,7 @@ func (b *bench) consumeArchive(t harness.T) {
 			func() cost { return b.coldRead(t, onDisk, inDirectory, data.name+"-directory") },
 			func() cost { return b.coldRead(t, onS3, inS3, data.name+"-s3") },
 			func() cost {
-				proxy.Inject(harness.Slow(50*time.Millisecond), nil)
-				defer proxy.Heal()
-				return b.coldRead(t, onS3, inS3, data.name+"-slow-s3")
+				return b.coldRead(t, onS3, inS3, data.name+"-slow-s3", "--set", "s3.endpoint="+proxy.Endpoint)
 			},
 		)
 		b.add(compared(data.name+" consumed from a directory", perSecond, r[1].speed(), "local log", r[0].speed(), atLeast(0.8)))
@@ -80,6 +78,7 @@ func (b *bench) consumeArchive(t harness.T) {
 // does not shrink: to copy and trim it, and after a restart to serve it.
 func (b *bench) storeRequests(t harness.T) {
 	d, proxy := b.deployOnS3(t)
+	d.Settings["s3.endpoint"] = proxy.Endpoint
 	s := d.Start(t, d.Kafka.Brokers[0], nil)
 	tierOne := func(size int64) filled {
 		f := fillTopic(t, d, b.data(t).lz4, size, true)
