@@ -33,6 +33,7 @@ func newPool(n int) (*pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reserve %d upload buffers: %w", n, err)
 	}
+	preferHugePages(memory)
 	p := &pool{turns: semaphore.NewWeighted(int64(n))}
 	for i := range n {
 		p.free = append(p.free, memory[i*partSize:i*partSize:(i+1)*partSize])

@@ -111,6 +111,7 @@ func tune(t *http.Transport) *http.Transport {
 	t.Protocols = new(http.Protocols)
 	t.Protocols.SetHTTP1(true)
 	t.TLSClientConfig.NextProtos = nil
+	t.DialTLSContext = dialTLS(t)
 	return t
 }
 
