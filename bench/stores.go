@@ -4,13 +4,11 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
 	"github.com/tierd-io/tierd/internal/harness"
@@ -71,26 +69,6 @@ func (b *bench) copyToS3(t harness.T) {
 	r := b.race(contender(b.archive(t, log, to.store)), contender(to.rclone(t, log.segment)))
 	b.add(compared("Producer-compressed to MinIO, by CPU", perCPUSecond, r[0].thrift(), "rclone", r[1].thrift(), atLeast(4)))
 	b.add(compared("Producer-compressed to MinIO, by the clock", perSecond, r[0].speed(), "rclone", r[1].speed(), atLeast(2)))
-}
-
-// copyMemory takes the case that needs the most buffers: compression and S3's parts.
-func (b *bench) copyMemory(t harness.T) {
-	log, to := b.data(t).json.write(t, b.segment), newBucket(t)
-	peak := func(segments int64) {
-		work := fmt.Sprintf("Peak memory, %d × %s of JSON to MinIO", segments, humanize.IBytes(uint64(b.segment)))
-		b.add(row{work: work}.judged("%.0f MiB", peakOf(t, b.archive(t, log, to.store)), atMost(128)))
-		to.empty(t, segments*log.size/10)
-	}
-	peak(1)
-	const backlog = 10
-	for p := 1; p < backlog; p++ {
-		dir := filepath.Join(log.path, fmt.Sprintf("%s-%d", logTopic, p))
-		harness.Check(t, os.Mkdir(dir, 0o700))
-		eachFile(t, filepath.Dir(log.segment), func(path string, _ int64) {
-			harness.Check(t, os.Link(path, filepath.Join(dir, filepath.Base(path))))
-		})
-	}
-	peak(backlog)
 }
 
 func (b *bench) copyToHDFS(t harness.T) {

@@ -18,7 +18,7 @@ const MaxBatchSize = batch.MaxSize
 
 const (
 	defaultChunkSize = 1 << 20
-	defaultMemory    = 64 << 20
+	defaultMemory    = 32 << 20
 	maxWorkers       = 16
 )
 
@@ -32,7 +32,7 @@ type Options struct {
 	// a single batch. The default is 1 MiB.
 	ChunkSize int
 	// MemoryBytes bounds the buffers of all streams together. The default is
-	// 64 MiB. So that no stream can stall another, one whose reader has been
+	// 32 MiB. So that no stream can stall another, one whose reader has been
 	// kept waiting may hold a single chunk beyond it.
 	MemoryBytes int64
 }

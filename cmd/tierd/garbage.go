@@ -6,18 +6,18 @@ import (
 	"runtime/metrics"
 )
 
+// Between two collections the heap may grow by leastGarbage and one part in
+// garbageShare of what is live, but by no more than Go's own doubling. Buffers
+// cost the collector nothing, so they count only up to countedBuffers.
 const (
-	// leastGarbage is how much the heap may always grow between two collections,
-	// up to Go's own doubling.
-	leastGarbage = 16 << 20
-	// scansPerByte is the most that the collector scans for each byte allocated.
-	scansPerByte = 5
+	leastGarbage   = 8 << 20
+	garbageShare   = 5
+	countedBuffers = 128 << 20
 )
 
 // limitGarbage keeps a full chunk cache, a copy's buffers or a large catalog from
-// doubling the process, as they would by Go's default. Buffers cost the collector
-// nothing, so the heap is let grow only by a part of what had to be scanned.
-// A memory limit would do that too, but would thrash beside a large catalog.
+// doubling the process, as they would by Go's default. A memory limit would do
+// that too, but would thrash beside a catalog that outgrows it.
 func limitGarbage(current int) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
 	metrics.Read(samples)
@@ -30,5 +30,6 @@ func limitGarbage(current int) {
 }
 
 func gcPercent(live, scanned uint64) int {
-	return int(min(max(100*(leastGarbage+scanned/scansPerByte)/max(live, 1), 1), 100))
+	garbage := leastGarbage + min(live, scanned+countedBuffers)/garbageShare
+	return int(min(max(100*garbage/max(live, 1), 1), 100))
 }

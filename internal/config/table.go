@@ -53,7 +53,7 @@ func (c *Config) table() []section {
 			{"remote.log.manager.task.interval.ms", "30s", duration(&c.ScanInterval, 1), "The period of the scan."},
 			{"remote.log.manager.copy.max.bytes.per.second", "", sizeLimit(&c.CopyBytesPerSecond, -1), "Limits reads from the broker's disk, all workers together. Without it, 200 MiB for `run` and no limit for other commands. 0 or -1 is no limit."},
 			{"upload.concurrency", "2", number(&c.Upload.Concurrency, 1, 256), "Segments copied at once."},
-			{"upload.memory.bytes", "64MiB", size(&c.Upload.MemoryBytes, 1<<20, unbounded), "Buffers for all uploads together."},
+			{"upload.memory.bytes", "32MiB", size(&c.Upload.MemoryBytes, 1<<20, unbounded), "Buffers for all uploads together. Each 8 MiB lets one more core compress."},
 			{"upload.max.delay.ms", "24h", duration(&c.Upload.MaxDelay, 0), "The longest that a record waits in an active segment before it is copied."},
 			{"upload.audit.interval.ms", "1h", duration(&c.Upload.AuditInterval, 1), "How often the store's listing is compared with the catalog."},
 			{"upload.abandon.after.ms", "10m", duration(&c.Upload.AbandonAfter, 0), "How long another sidecar's open attempt is watched before it is abandoned."},

@@ -1,0 +1,54 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tierd-io/tierd/internal/harness"
+)
+
+// copyMemory takes the case that needs the most buffers: compression, S3's parts,
+// and enough partitions to keep both copy slots busy.
+func (b *bench) copyMemory(t harness.T) {
+	const few, many, manyCores = 2, 20, 32
+	log, to := b.data(t).json.write(t, b.sample), newBucket(t)
+	add := func(command string, partitions int, peak float64) {
+		work := fmt.Sprintf("Peak memory of %s, %d × %s", command, partitions, humanize.IBytes(uint64(b.sample)))
+		b.add(row{work: work}.judged("%.0f MiB", peak, atMost(128)))
+		to.empty(t, int64(partitions)*log.size/10)
+	}
+	log.repeat(t, 1, few)
+	add("archive", few, peakOf(t, b.archive(t, log, to.store)))
+	wide := b.archive(t, log, to.store)
+	wide.Env = []string{fmt.Sprint("GOMAXPROCS=", manyCores)}
+	add(fmt.Sprintf("archive as if on %d cores", manyCores), few, peakOf(t, wide))
+	log.repeat(t, few, many)
+	add("archive", many, peakOf(t, b.archive(t, log, to.store)))
+
+	d := b.deploy(t, b.broker(t), to.store)
+	var topics []filled
+	for range 2 * few {
+		topics = append(topics, fillTopic(t, d, b.data(t).json, b.sample, true))
+	}
+	s := d.Start(t, d.Kafka.Brokers[0], nil)
+	for _, f := range topics {
+		f.awaitTrim(t, d.Kafka)
+	}
+	add("run", len(topics), peakSoFar(t, s.Process))
+}
+
+// repeat links partition 0's files into the partitions [from, to).
+func (l logDir) repeat(t harness.T, from, to int) {
+	for p := from; p < to; p++ {
+		dir := filepath.Join(l.path, fmt.Sprintf("%s-%d", logTopic, p))
+		harness.Check(t, os.Mkdir(dir, 0o700))
+		eachFile(t, filepath.Dir(l.segment), func(path string, _ int64) {
+			harness.Check(t, os.Link(path, filepath.Join(dir, filepath.Base(path))))
+		})
+	}
+}
