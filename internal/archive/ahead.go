@@ -174,7 +174,7 @@ func (p *plan) touch(s *slot) {
 	s.touched = p.now
 	s.place(&p.ahead, s.weight)
 	near := p.chunks > 0 && p.chunks <= p.decode
-	if near && !s.decoding && s.decodedWeight() >= minDecodeAhead && p.makeRoom(s.decodedWeight()-s.weight) {
+	if near && !s.decoding && !s.opensInPlace() && s.decodedWeight() >= minDecodeAhead && p.makeRoom(s.decodedWeight()-s.weight) {
 		s.decoding = true
 		s.place(&p.ahead, s.decodedWeight())
 		r := p.reader

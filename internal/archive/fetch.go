@@ -20,8 +20,11 @@ var errStalled = fmt.Errorf("the store sent nothing for %s", stallLimit)
 func (r *reader) fetch(slots []*slot) {
 	done := 0
 	deliver := func(sealed []byte) {
-		r.finish(slots[done], sealed, nil)
-		done++
+		s := slots[done]
+		r.finish(s, sealed, nil)
+		if done++; s.opensInPlace() {
+			_, _ = r.decoded(s) // while it is in this core's cache; its reader meets the error again
+		}
 	}
 	err := guard(func() error {
 		if first := slots[0]; !first.guessed { // the others have their room on the ahead shelf

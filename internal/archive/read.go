@@ -168,13 +168,18 @@ func (r *reader) readPiece(ctx context.Context, q query, piece metadata.Piece) (
 		return Chunk{}, err
 	}
 	out.Aborts = seg.abortsIn(out.Offsets)
-	return out.holding(batches)
+	return out.holding(batches, seg.Chunks[n].Last)
 }
 
-// holding returns c with those of a chunk's checked batches that touch its offsets.
-func (c Chunk) holding(batches []byte) (Chunk, error) {
+// holding returns c with those of a chunk's checked batches that touch its
+// offsets. The batches end at the offset last.
+func (c Chunk) holding(batches []byte, last int64) (Chunk, error) {
 	var from, to int
 	for b := range batch.All(batches) {
+		if b.LastOffset() >= c.Offsets.Start && last < c.Offsets.End {
+			to = len(batches) // all the rest is wanted
+			break
+		}
 		if b.BaseOffset >= c.Offsets.End {
 			break
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/internal/batch"
 	"github.com/tierd-io/tierd/metadata"
 )
@@ -45,6 +46,9 @@ type slot struct {
 }
 
 func (s *slot) key() chunkKey { return chunkKey{s.seg.tag, s.n} }
+
+// opensInPlace reports whether decoding takes no more memory.
+func (s *slot) opensInPlace() bool { return s.seg.Chunks[s.n].Codec == chunking.None }
 
 // decodedWeight allows for a chunk that is opened in place.
 func (s *slot) decodedWeight() int64 {

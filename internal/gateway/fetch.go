@@ -22,6 +22,17 @@ type reader struct {
 	// The broker's watermarks, and when they were asked for.
 	highWatermark, lastStable int64
 	asked                     time.Time
+	// at is what the broker last said of its log, in a fetch at that leader epoch.
+	at    located
+	epoch int32
+}
+
+// recalls reports whether the log start that was last seen settles a fetch. For
+// one topic ID and leader epoch it only rises, so what lay below it still does.
+// It is asked for again with the watermarks.
+func (r *reader) recalls(key partitionKey, asked *kmsg.FetchRequestTopicPartition) bool {
+	return key.topic.name == "" && asked.CurrentLeaderEpoch >= 0 && asked.CurrentLeaderEpoch == r.epoch &&
+		asked.FetchOffset < r.at.start && time.Since(r.asked) <= watermarkLifetime
 }
 
 // partitionsOf yields the partitions of a fetch, in order.

@@ -236,3 +236,43 @@ func TestAClientThatDoesNotReadGivesWayToOthers(t *testing.T) {
 		return closedFor(r, "unread") > 0
 	})
 }
+
+func TestALogStartIsRecalledOnlyWhileItCannotHaveFallen(t *testing.T) {
+	byID, fresh := topicKey{id: coldID}, time.Now().Add(time.Hour)
+	for name, tt := range map[string]struct {
+		topic          topicKey
+		seenAt, wantAt int32
+		offset         int64
+		asked          time.Time
+		want           bool
+	}{
+		"the same leader":   {byID, 3, 3, 199, fresh, true},
+		"a new leader":      {byID, 3, 4, 199, fresh, false},
+		"no epoch":          {byID, -1, -1, 199, fresh, false},
+		"a name":            {topicKey{name: "cold"}, 3, 3, 199, fresh, false},
+		"at the log start":  {byID, 3, 3, 200, fresh, false},
+		"with old evidence": {byID, 3, 3, 199, time.Now().Add(-2 * watermarkLifetime), false},
+	} {
+		r := reader{at: located{start: 200}, epoch: tt.seenAt, asked: tt.asked}
+		asked := kmsg.FetchRequestTopicPartition{FetchOffset: tt.offset, CurrentLeaderEpoch: tt.wantAt}
+		equal(t, name, r.recalls(partitionKey{topic: tt.topic}, &asked), tt.want)
+	}
+}
+
+func TestARecalledLogStartOpensNothingThatTheBrokerRefuses(t *testing.T) {
+	r := newRig(t)
+	c := r.dial()
+	fetch := func(epoch int32, offset int64) got {
+		req := r.request(18, at{"cold", 0, offset})
+		req.Topics[0].Partitions[0].CurrentLeaderEpoch = epoch
+		return c.settled(req)[0]
+	}
+	equal(t, "the first read", fetch(3, 0).offsets.Start, 0)
+	equal(t, "the second read", fetch(3, 50).offsets.Start, 50)
+	r.broker.set("cold", fakeLog{id: coldID, start: 200, end: 300, forbidden: true})
+	equal(t, "the error once forbidden", fetch(3, 50).ErrorCode, kerr.TopicAuthorizationFailed.Code)
+	r.broker.set("cold", fakeLog{id: coldID, start: 200, end: 300})
+	equal(t, "the read once allowed again", fetch(3, 50).offsets.Start, 50)
+	r.broker.set("cold", fakeLog{id: coldID, start: 10, end: 20})
+	equal(t, "the error under a leader with a shorter log", fetch(4, 50).ErrorCode, offsetOutOfRange)
+}

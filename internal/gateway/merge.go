@@ -105,7 +105,6 @@ func (m *merge) gather(ctx context.Context) error {
 		return err
 	}
 	m.reads = nil
-	var keys []partitionKey
 	for key, asked := range partitionsOf(m.req) {
 		switch part := m.parts[key]; {
 		case part == nil:
@@ -115,24 +114,43 @@ func (m *merge) gather(ctx context.Context) error {
 			if m.c.readers[key] == nil {
 				m.c.readers[key] = &reader{}
 			}
-			m.reads, keys = append(m.reads, &read{key: key, asked: asked, reader: m.c.readers[key]}), append(keys, key)
+			m.reads = append(m.reads, &read{key: key, asked: asked, reader: m.c.readers[key]})
 			delete(m.parts, key)
 		}
 	}
-	if len(keys) == 0 {
+	if len(m.reads) == 0 {
 		return nil
 	}
-	found, err := m.c.locate(keys)
-	if err != nil {
+	if err := m.placeReads(); err != nil {
 		return err
-	}
-	for _, r := range m.reads {
-		r.place(found, m.req.Version)
 	}
 	if err := m.askWatermarks(); err != nil {
 		return err
 	}
 	m.readArchive(ctx)
+	return nil
+}
+
+// placeReads finds where the broker's logs start. A consumer that is deep in
+// the archive is spared the question.
+func (m *merge) placeReads() error {
+	var unsure []partitionKey
+	for _, r := range m.reads {
+		if !r.reader.recalls(r.key, r.asked) {
+			unsure = append(unsure, r.key)
+		}
+	}
+	found, err := m.c.locate(unsure)
+	if err != nil {
+		return err
+	}
+	for _, key := range unsure {
+		m.c.readers[key].at = found[key]
+	}
+	for _, r := range m.reads {
+		r.reader.epoch = r.asked.CurrentLeaderEpoch
+		r.place(m.req.Version)
+	}
 	return nil
 }
 
@@ -143,7 +161,7 @@ func (m *merge) askWatermarks() error {
 	for _, r := range m.reads {
 		if r.outcome == pending && time.Since(r.reader.asked) > watermarkLifetime {
 			offsets[r.key] = max(r.reader.highWatermark, r.at.start)
-			*r.reader = reader{waited: r.reader.waited}
+			r.reader.highWatermark, r.reader.lastStable, r.reader.asked = 0, 0, time.Time{}
 		}
 	}
 	if len(offsets) == 0 {

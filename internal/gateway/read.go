@@ -64,11 +64,10 @@ type read struct {
 }
 
 // place decides the reads that the broker's log start is enough to decide.
-func (r *read) place(found map[partitionKey]located, version int16) {
-	var ok bool
-	r.tooOld = version < fetchBatches
-	switch r.at, ok = found[r.key]; {
-	case !ok:
+func (r *read) place(version int16) {
+	r.at, r.tooOld = r.reader.at, version < fetchBatches
+	switch {
+	case r.at == located{}:
 		r.outcome = unavailable
 	case r.asked.FetchOffset >= r.at.start || r.asked.FetchOffset < 0:
 		r.outcome = outOfRange
