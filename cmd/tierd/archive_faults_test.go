@@ -65,3 +65,20 @@ func TestAWrongPathNamesTheWayOut(t *testing.T) {
 	s.keyring = filepath.Join(s.logs, "none", "keyring")
 	s.run(exitFailed, "keys init", "keyring: no such file or directory; the directory "+filepath.Dir(s.keyring))
 }
+
+func TestArchiveSaysThatTheStoreHasLostItsKey(t *testing.T) {
+	s := newBackupSite(t)
+	s.archive(threeSegments(), exitDone)
+	s.check(os.Remove(s.objects(".key")[0]))
+	s.archive(threeSegments().Add("f"), exitFailed, "@keys/", "missing from the store", "start a new backup")
+	s.values(exitDone, "--from-offset 5", "f")
+}
+
+func TestAnOlderCopyExplainsTheOffsetsUpToTheBackup(t *testing.T) {
+	s := newBackupSite(t)
+	s.archive(logdirtest.New(5).Add("f"), exitDone)
+	s.logs = t.TempDir()
+	s.archive(logdirtest.New(0).Add("a", "b"), exitDone, "2..4")
+	s.run(exitDone, "verify --deep", "gap")
+	s.values(exitDone, "", "a b f")
+}

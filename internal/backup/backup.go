@@ -22,8 +22,8 @@ import (
 	"github.com/tierd-io/tierd/metadata"
 )
 
-// UnknownCluster files the directories that do not name their cluster.
-const UnknownCluster = "unknown"
+// unknownCluster files the directories that do not name their cluster.
+const unknownCluster = "unknown"
 
 // Options configure [Run].
 type Options struct {
@@ -100,7 +100,7 @@ func survey(dir local.Dir, opts Options) (cluster string, jobs []*job, err error
 			jobs = append(jobs, j)
 		}
 	}
-	return cmp.Or(identity.ClusterID, UnknownCluster), jobs, nil
+	return cmp.Or(identity.ClusterID, unknownCluster), jobs, nil
 }
 
 // optional forgives a file for being absent.

@@ -23,7 +23,7 @@ const cleanupTimeout = 10 * time.Second
 // a transaction or a fault on, it has to look ahead before it copies.
 func (j *job) copyMissing(ctx context.Context) error {
 	committed := j.committed()
-	if err := j.recordGap(ctx, committed.Start); err != nil {
+	if err := j.recordGap(ctx, committed); err != nil {
 		return err
 	}
 	for s, r := range j.missing(committed) {

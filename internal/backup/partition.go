@@ -3,6 +3,7 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -55,7 +56,7 @@ func (j *job) run(ctx context.Context) (err error) {
 	if err := j.reconcile(ctx, history); err != nil {
 		return err
 	}
-	return cmp.Or(j.copyMissing(ctx), errHistory, errTail)
+	return cmp.Or(j.copyMissing(ctx), errHistory, errTail, j.confirmKeys(ctx))
 }
 
 // committed returns the offsets that consumers could read at the last checkpoints.
@@ -74,16 +75,41 @@ func (j *job) committed() metadata.Range {
 	return r
 }
 
-// recordGap explains the offsets that left the broker between two backups.
-func (j *job) recordGap(ctx context.Context, logStart int64) error {
+// recordGap explains the offsets that left the broker between two backups: those
+// between the archive and a log that lies wholly above or below it.
+func (j *job) recordGap(ctx context.Context, committed metadata.Range) error {
 	if len(j.layout.Pieces) == 0 {
 		return nil
 	}
-	for _, gap := range (metadata.Range{Start: j.layout.End(), End: logStart}).Without(slices.Concat(j.layout.Gaps, j.spoiled)...) {
+	between := metadata.Range{Start: j.layout.End(), End: committed.Start}
+	if between.Empty() && len(j.layout.Missing(committed)) > 0 {
+		between = metadata.Range{Start: committed.End, End: j.layout.Pieces[0].Start}
+	}
+	for _, gap := range between.Without(slices.Concat(j.layout.Gaps, j.spoiled)...) {
 		j.log.Warn("offsets left the log before they were archived; archive more often than retention deletes", zap.Stringer("offsets", gap))
 		note := j.state.NewNote(j.layout.History.At(math.MaxInt64))
 		note.Gap = &gap
 		if err := j.putNote(ctx, note); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirmKeys fails if earlier segments are sealed with an archive key that the
+// store has lost. They count as copied, and no keyring can open them.
+func (j *job) confirmKeys(ctx context.Context) error {
+	seen := map[metadata.ID]bool{{}: true}
+	for _, s := range j.state.Segments {
+		if seen[s.Key] {
+			continue
+		}
+		seen[s.Key] = true
+		_, err := j.archive.Confirm(ctx, j.Partition, s)
+		if errors.Is(err, archive.ErrMissing) || errors.Is(err, archive.ErrDamaged) {
+			return fmt.Errorf("%w; put the object back from a copy of the store, or start a new backup at another remote.url", err)
+		}
+		if err != nil && !errors.Is(err, archive.ErrKey) { // a keyring need not hold old keys to add to a backup
 			return err
 		}
 	}
