@@ -26,7 +26,8 @@ type Override struct {
 // Policy is what the uploader adds to the topics' own settings. Start from
 // [DefaultPolicy]: here a zero duration means "at once".
 type Policy struct {
-	// Include takes in topics that set no local retention. Exclude beats everything.
+	// Include takes in topics that set no local retention. Exclude beats
+	// everything. Each must match the whole name.
 	Include, Exclude *regexp.Regexp
 	// Local is the local retention of included topics where Kafka has no value.
 	Local Override
@@ -81,6 +82,16 @@ type rules struct {
 }
 
 func internalTopic(name string) bool { return strings.HasPrefix(name, "__") }
+
+// anchored returns a copy of the policy whose patterns match only whole names.
+func (p Policy) anchored() *Policy {
+	for _, pattern := range []**regexp.Regexp{&p.Include, &p.Exclude} {
+		if *pattern != nil {
+			*pattern = regexp.MustCompile(`^(?:` + (*pattern).String() + `)$`)
+		}
+	}
+	return &p
+}
 
 func matches(pattern *regexp.Regexp, topic string) bool {
 	return pattern != nil && pattern.MatchString(topic)

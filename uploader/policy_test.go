@@ -68,3 +68,13 @@ func TestAMissingSettingIsNeitherZeroNorNoLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAPolicysPatternsMatchWholeNames(t *testing.T) {
+	pattern := regexp.MustCompile("orders|orders-us")
+	policy := newUploader(Config{DryRun: true, Policy: &Policy{Include: pattern, Exclude: pattern}}, nil, nil).cfg.Policy
+	for topic, want := range map[string]bool{"orders": true, "orders-us": true, "orders-eu": false, "old-orders": false} {
+		if matches(policy.Include, topic) != want || matches(policy.Exclude, topic) != want {
+			t.Errorf("%s: want a match to be %t", topic, want)
+		}
+	}
+}
