@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -65,7 +66,8 @@ func (a *app) run(ctx context.Context, role string, dryRun bool) error {
 	if err := d.open(ctx); err != nil {
 		return err
 	}
-	log.Info("starting", zap.String("version", version()), zap.String("role", role), zap.String("store", d.storeURL()), zap.Bool("dry_run", dryRun))
+	log.Info("starting", zap.String("version", version()), zap.String("role", role), zap.String("store", d.storeURL()), zap.Bool("dry_run", dryRun),
+		zap.Int("cores", runtime.GOMAXPROCS(0)), memoryLimit())
 	for _, warning := range d.warnings() {
 		log.Warn(warning.Message)
 	}
