@@ -13,8 +13,8 @@ import (
 	"github.com/tierd-io/tierd/internal/batch"
 )
 
-// MaxBatchSize is the size of the largest batch, and so of the largest chunk: 256 MiB.
-const MaxBatchSize = batch.MaxSize
+// maxChunkSize is that of the largest batch.
+const maxChunkSize = batch.MaxSize
 
 const (
 	defaultChunkSize = 1 << 20
@@ -55,8 +55,8 @@ func New(opts Options) (*Chunker, error) {
 	switch {
 	case c.codec > None:
 		return nil, fmt.Errorf("%s is unknown", c.codec)
-	case c.chunkSize < batch.HeaderSize || c.chunkSize > MaxBatchSize:
-		return nil, fmt.Errorf("the chunk size %d is not between %d bytes and %d MiB", c.chunkSize, batch.HeaderSize, MaxBatchSize>>20)
+	case c.chunkSize < batch.HeaderSize || c.chunkSize > maxChunkSize:
+		return nil, fmt.Errorf("the chunk size %d is not between %d bytes and %d MiB", c.chunkSize, batch.HeaderSize, maxChunkSize>>20)
 	case c.budget < 0:
 		return nil, fmt.Errorf("the memory limit %d is negative", c.budget)
 	}

@@ -100,7 +100,7 @@ func TestABatchLargerThanTheBudget(t *testing.T) {
 	}
 	wantIdle(t, c)
 
-	binary.BigEndian.PutUint32(log[8:], MaxBatchSize)
+	binary.BigEndian.PutUint32(log[8:], maxChunkSize)
 	if _, err := drain(c.Cut(t.Context(), bytes.NewReader(log), numbered)); !errors.Is(err, ErrBadBatch) || !strings.Contains(err.Error(), "256 MiB") {
 		t.Fatal(err)
 	}
@@ -132,7 +132,7 @@ func TestDecodeHoldsToTheStatedSize(t *testing.T) {
 			packed = must(new(encoder).encode(codec, packed))
 		}
 		must(codec.Decode(packed, 5000))
-		for _, size := range []int{-1, 100, 4999, 5001, MaxBatchSize + 1} {
+		for _, size := range []int{-1, 100, 4999, 5001, maxChunkSize + 1} {
 			if _, err := codec.Decode(packed, size); err == nil {
 				t.Errorf("%s decoded to %d bytes", codec, size)
 			}

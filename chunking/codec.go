@@ -43,7 +43,7 @@ func (c Codec) String() string {
 
 // Decode returns the size bytes that src holds. Under [None] they are src itself.
 func (c Codec) Decode(src []byte, size int) (out []byte, err error) {
-	if size < 0 || size > MaxBatchSize {
+	if size < 0 || size > maxChunkSize {
 		return nil, fmt.Errorf("no chunk has %d bytes", size)
 	}
 	switch c {
@@ -80,7 +80,7 @@ const (
 
 // zstdDecoder holds next to nothing until it is used. Its options are valid.
 var zstdDecoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(min(runtime.GOMAXPROCS(0), maxWorkers)),
-	zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(MaxBatchSize))
+	zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(maxChunkSize))
 
 type encoder struct {
 	zstd *zstd.Encoder

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"sync"
 )
@@ -172,7 +171,7 @@ func (s *shard) partitions() []Partition {
 	defer s.mu.Unlock()
 	var all []Partition
 	if s.current != nil {
-		for p := range maps.Keys(s.current.ledgers) {
+		for p := range s.current.ledgers {
 			if p != rootPartition {
 				all = append(all, p)
 			}

@@ -22,7 +22,7 @@ For each fault it prints the fix. Run it beside each broker, as the daemon's use
 
 It changes nothing in Kafka. In the store it writes and deletes one small object.
 Warnings leave the exit status 0.`,
-		Example: "  sudo -u kafka tierd check -c /etc/tierd/tierd.properties",
+		Example: "  sudo -u tierd tierd check -c /etc/tierd/tierd.properties",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.check(cmd.Context(), asJSON) },
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as a JSON array")

@@ -85,7 +85,7 @@ func TestSwapsAreDamage(t *testing.T) {
 		} {
 			good := f.object(swap.key)
 			f.replace(swap.key, swap.content)
-			got, err := collect(f.ReadSegment(f.ctx, orders, s))
+			got, err := collect(f.readSegment(f.ctx, orders, s))
 			if wantErr(t, err, ErrDamaged, "orders-3", "100..109"); len(got) > 0 {
 				t.Fatal("bytes were read")
 			}

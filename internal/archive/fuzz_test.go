@@ -37,7 +37,7 @@ func FuzzManifest(f *testing.F) {
 		if again, _, err := decodeManifest(fx.object(key)); err != nil || !reflect.DeepEqual(again.Chunks, m.Chunks) {
 			t.Fatalf("written again, it differs: %v", err)
 		}
-		if _, err := collect(fx.ReadSegment(t.Context(), orders, s)); err != nil && !unreadable(err) {
+		if _, err := collect(fx.readSegment(t.Context(), orders, s)); err != nil && !unreadable(err) {
 			t.Fatal(err)
 		}
 	})

@@ -246,3 +246,21 @@ func rechecksum(raw []byte, edit func([]byte) []byte) []byte {
 }
 
 var defaultCache = CacheOptions{MemoryBytes: 128 << 20, PrefetchBytes: 32 << 20}
+
+// readSegment yields all of a segment, whatever a history makes of it, checking
+// everything and trusting no cache. Of s it uses only what a name says. An error
+// ends the sequence.
+func (a *Archive) readSegment(ctx context.Context, p metadata.Partition, s *metadata.Segment) iter.Seq2[Chunk, error] {
+	return func(yield func(Chunk, error) bool) {
+		m, err := a.Manifest(ctx, p, s)
+		if err == nil {
+			_, err = a.Confirm(ctx, p, m.Segment)
+		}
+		if err != nil {
+			yield(Chunk{}, err)
+			return
+		}
+		whole := &metadata.Layout{Pieces: []metadata.Piece{{Range: s.Offsets, Segment: m.Segment}}}
+		a.Scan(ctx, p, whole, s.Offsets)(yield)
+	}
+}

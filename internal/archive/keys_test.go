@@ -20,7 +20,7 @@ func (f *fixture) wantReadable(ring *crypto.Keyring) {
 	f.t.Helper()
 	a := f.with(ring)
 	for _, s := range f.segments {
-		wantLog(f.t, a.ReadSegment(f.ctx, orders, s), logOf(firstEpoch, s.Offsets))
+		wantLog(f.t, a.readSegment(f.ctx, orders, s), logOf(firstEpoch, s.Offsets))
 	}
 }
 

@@ -61,24 +61,6 @@ func (a *Archive) Scan(ctx context.Context, p metadata.Partition, layout *metada
 	}
 }
 
-// ReadSegment yields all of a segment, whatever a history makes of it, checking
-// everything and trusting no cache. Of s it uses only what a name says. An error
-// ends the sequence.
-func (a *Archive) ReadSegment(ctx context.Context, p metadata.Partition, s *metadata.Segment) iter.Seq2[Chunk, error] {
-	return func(yield func(Chunk, error) bool) {
-		m, err := a.Manifest(ctx, p, s)
-		if err == nil {
-			_, err = a.Confirm(ctx, p, m.Segment)
-		}
-		if err != nil {
-			yield(Chunk{}, err)
-			return
-		}
-		whole := &metadata.Layout{Pieces: []metadata.Piece{{Range: s.Offsets, Segment: m.Segment}}}
-		a.Scan(ctx, p, whole, s.Offsets)(yield)
-	}
-}
-
 // BatchCRC returns the offsets and CRC of the batch that holds or follows
 // offset, or [io.EOF] if the segment has none. For any but the first and last
 // batch it reads one chunk from the store.

@@ -38,7 +38,7 @@ func TestRoundTrip(t *testing.T) {
 				must(f.Confirm(f.ctx, orders, s))
 				wantLog(t, f.Scan(f.ctx, orders, stored.Layout(history), r), log)
 				wantLog(t, reads(f.ctx, f.Archive, stored.Layout(history), r), log)
-				wantLog(t, f.ReadSegment(f.ctx, orders, stored.Listing.Entries[0].Segment), log)
+				wantLog(t, f.readSegment(f.ctx, orders, stored.Listing.Entries[0].Segment), log)
 				readable := slices.ContainsFunc(f.keysBelow(""), func(key string) bool { return bytes.Contains(f.object(key), []byte("confidential")) })
 				if readable && encrypt || !readable && !encrypt && codec == chunking.None {
 					t.Fatalf("records are readable in the store: %v", readable)

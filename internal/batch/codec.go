@@ -15,8 +15,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-// MaxRecordsSize is the most that the records of one batch may decompress to.
-const MaxRecordsSize = 512 << 20
+// maxRecordsSize is the most that the records of one batch may decompress to.
+const maxRecordsSize = 512 << 20
 
 const (
 	codecNone = iota

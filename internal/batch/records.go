@@ -23,7 +23,7 @@ type RecordHeader struct {
 
 // Records yields the records in order, and ends after an error. Their slices
 // may point into b.Bytes. It does not check the CRC, and refuses records that
-// decompress to more than [MaxRecordsSize].
+// decompress to more than [maxRecordsSize].
 func (b Batch) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		if err := b.eachRecord(yield); err != nil {
@@ -36,7 +36,7 @@ func (b *Batch) eachRecord(yield func(Record, error) bool) error {
 	if b.RecordCount == 0 && b.Compressed() {
 		return nil // compaction may leave the codec on a batch that it emptied
 	}
-	body, err := decompress(b.Attributes&AttrCodec, b.Bytes[HeaderSize:], MaxRecordsSize)
+	body, err := decompress(b.Attributes&AttrCodec, b.Bytes[HeaderSize:], maxRecordsSize)
 	if err != nil {
 		return err
 	}
