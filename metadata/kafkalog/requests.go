@@ -14,7 +14,8 @@ const (
 	latest   = -1
 )
 
-const fetchBytes = 4 << 20
+// fetchBytes is held for every shard at once while the log is replayed.
+const fetchBytes = 1 << 20
 
 // listOffset returns one end of a shard. Only the leader at that epoch answers,
 // and not before its high watermark has caught up with its predecessor's.
