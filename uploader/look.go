@@ -87,3 +87,27 @@ func (w *worker) standBy(ctx context.Context, seen sighting, view *metadata.View
 	}
 	return nil
 }
+
+// foreignDelete reports whether the log start has moved since the earlier
+// situation further than this sidecar's trims or the broker's retention explain.
+func foreignDelete(earlier, s *situation, trimmedTo int64) bool {
+	start := s.decided.Start
+	if start <= max(earlier.decided.Start, trimmedTo) || len(s.layout.Within(metadata.Range{End: start})) == 0 {
+		return false
+	}
+	if len(s.files) > 0 && s.files[0].Base < start {
+		return true // retention removes only whole files
+	}
+	if limit := s.rules.broker.Bytes; limit != unlimited && s.localBytes() >= limit {
+		return false
+	}
+	// Two sidecars on one broker see each other's trims.
+	if s.rules.local.bytes.Value != unlimited && s.localBytes() >= s.rules.local.bytes.Value {
+		return false
+	}
+	last, known := earlier.fileAt(start - 1)
+	if !known {
+		return s.rules.broker.Ms == unlimited && s.rules.local.ms.Value == unlimited
+	}
+	return !s.older(last.brokerTime(), s.rules.broker.Ms) && !s.older(min(last.brokerTime(), last.Modified.UnixMilli()), s.rules.local.ms.Value)
+}

@@ -1,6 +1,7 @@
 package uploader
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -159,4 +160,13 @@ func (s *situation) localBytes() int64 {
 // older reports whether a time, in Unix milliseconds, has outlived a limit.
 func (s *situation) older(then, limitMs int64) bool {
 	return limitMs != unlimited && s.now.UnixMilli()-then > limitMs
+}
+
+// selector returns the flags that choose the partition on the command line.
+func (s *situation) selector() string {
+	return fmt.Sprintf("--topic=%s --topic-id %s --partition %d", s.partition.Topic, s.partition.TopicID, s.partition.Index)
+}
+
+func (s *situation) purgeCommand(before int64) string {
+	return fmt.Sprintf("tierd purge %s --before-offset %d", s.selector(), before)
 }

@@ -53,16 +53,6 @@ func (w *worker) restAfterTrim(began time.Time) {
 	w.trimRestsUntil = now.Add(min(factor*now.Sub(began), longest))
 }
 
-func (w *worker) waitForGroups(ctx context.Context, s *situation, end int64) (int64, error) {
-	if s.policy.ConsumerWait <= 0 || w.duty.disk.fuller(s.policy.DiskFullPercent) {
-		return end, nil
-	}
-	positions, err := w.uploader.cluster.Positions(ctx, w.partition.Topic)
-	var reason string
-	end, w.holds, reason = spareGroups(s, end, positions[w.partition.Index], err, w.holds)
-	return end, holdError(reason)
-}
-
 // proveSafe returns the offset up to which r has just been seen in the store
 // and matches the local log, and what stopped it short of r's end.
 func (w *worker) proveSafe(ctx context.Context, s *situation, r metadata.Range) (int64, error) {
