@@ -86,24 +86,21 @@ func (p Partition) list() ([]fs.DirEntry, error) {
 	return entries, nil
 }
 
+// segments adds sizes and times to the names. It leaves out the oldest files if
+// they have vanished, but fails if a later one has, or all.
 func (p Partition) segments(entries []fs.DirEntry) (segments []Segment, vanished error) {
-	for _, entry := range entries {
-		base, ok := baseOf(entry.Name(), logSuffix)
-		if !ok {
-			continue
-		}
-		info, err := fs.Stat(p.Dir.FS, p.file(entry.Name()))
+	for _, s := range p.names(entries) {
+		name := s.file(logSuffix)
+		info, err := fs.Stat(p.Dir.FS, name)
 		if err != nil {
-			vanished = p.Dir.explain(p.file(entry.Name()), err)
+			vanished = p.Dir.explain(name, err)
 			if len(segments) > 0 || !errors.Is(err, fs.ErrNotExist) {
 				return nil, vanished
 			}
 			continue
 		}
-		if len(segments) > 0 {
-			segments[len(segments)-1].Next = base
-		}
-		segments, vanished = append(segments, Segment{p, base, -1, info.Size(), info.ModTime()}), nil
+		s.Size, s.Modified = info.Size(), info.ModTime()
+		segments, vanished = append(segments, s), nil
 	}
 	return segments, vanished
 }

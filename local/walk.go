@@ -18,8 +18,6 @@ const (
 	// zero tail is checked: a preallocated one is too long to read.
 	windowSize = 64 << 10
 	smallBatch = 4 << 10
-	// crcStart is the first byte of a batch that its CRC covers.
-	crcStart = 21
 	// longWalk is the number of steps after which reading ahead pays.
 	longWalk = 128
 )
@@ -212,7 +210,7 @@ func trueSize(h batch.Header, raw []byte) (int, bool) {
 	const trailingZeros = 16 // a marker ends in 7
 	next := binary.BigEndian.AppendUint64(nil, uint64(h.LastOffset()+1))
 	written := len(bytes.TrimRight(raw, "\x00"))
-	table, sum, summed := crc32.MakeTable(crc32.Castagnoli), uint32(0), crcStart
+	table, sum, summed := crc32.MakeTable(crc32.Castagnoli), uint32(0), batch.CRCStart
 	for size := batch.HeaderSize; size <= min(written+trailingZeros, len(raw)); size++ {
 		if size >= written || bytes.HasPrefix(raw[size:], next) {
 			sum, summed = crc32.Update(sum, table, raw[summed:size]), size
@@ -262,7 +260,7 @@ func (w *walker) judgeTail(cause error) error {
 	}
 	written := len(bytes.TrimRight(tail, "\x00"))
 	_, err = batch.ParseHeader(tail)
-	if err == nil || written <= crcStart || written < batch.HeaderSize && !errors.Is(err, batch.ErrOldFormat) {
+	if err == nil || written <= batch.CRCStart || written < batch.HeaderSize && !errors.Is(err, batch.ErrOldFormat) {
 		return io.EOF
 	}
 	return w.damaged("%w", cause)

@@ -97,7 +97,7 @@ func (w *worker) settle(ctx context.Context, attempts []*metadata.Segment) error
 		if err != nil {
 			return err
 		}
-		isIt := func(s *metadata.Segment) bool { return s.ID == attempt.ID }
+		isIt := sameID(attempt)
 		w.strays, w.halves = slices.DeleteFunc(slices.Clone(w.strays), isIt), slices.DeleteFunc(slices.Clone(w.halves), isIt)
 		w.log.Info("settled an unfinished attempt", zap.Stringer("offsets", attempt.Offsets), zap.Stringer("event", event))
 		if slices.ContainsFunc(view.Abandoned, isIt) {
@@ -150,6 +150,10 @@ func (w *worker) remove(ctx context.Context, view *metadata.View, segments []*me
 		ids = append(ids, segment.ID)
 	}
 	return catalog.Forget(ctx, view, ids...)
+}
+
+func sameID(segment *metadata.Segment) func(*metadata.Segment) bool {
+	return func(other *metadata.Segment) bool { return other.ID == segment.ID }
 }
 
 // among returns the members of list that have the ID of one of the chosen.

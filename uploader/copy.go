@@ -123,12 +123,11 @@ func (w *worker) upload(ctx context.Context, s *situation, f file, attempt *meta
 		return nil, err
 	}
 	// Once an abandoned attempt's objects are gone, it never has both again.
-	isIt := func(s *metadata.Segment) bool { return s.ID == attempt.ID }
 	view, err := u.catalog.Refresh(ctx, p)
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(view.Open, isIt) {
+	if !slices.ContainsFunc(view.Open, sameID(attempt)) {
 		return nil, errAbandoned
 	}
 	segment, err := u.archive.PutManifest(ctx, draft, aborts)
@@ -138,7 +137,7 @@ func (w *worker) upload(ctx context.Context, s *situation, f file, attempt *meta
 	if view, err = u.catalog.Record(ctx, p, metadata.CopyFinished, segment); err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(view.Segments, isIt) {
+	if !slices.ContainsFunc(view.Segments, sameID(attempt)) {
 		return nil, errAbandoned
 	}
 	return segment, nil

@@ -2,6 +2,7 @@ package uploader
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -149,13 +150,7 @@ func (s *situation) bytesBelow(offset int64) int64 {
 	return size
 }
 
-func (s *situation) localBytes() int64 {
-	var size int64
-	for _, f := range s.files {
-		size += f.size
-	}
-	return size
-}
+func (s *situation) localBytes() int64 { return s.bytesBelow(math.MaxInt64) }
 
 // older reports whether a time, in Unix milliseconds, has outlived a limit.
 func (s *situation) older(then, limitMs int64) bool {

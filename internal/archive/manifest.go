@@ -238,12 +238,21 @@ func (a *Archive) Confirm(ctx context.Context, p metadata.Partition, s *metadata
 }
 
 func (a *Archive) checkSize(ctx context.Context, p metadata.Partition, s *metadata.Segment) error {
+	size, err := a.dataSize(ctx, p, s)
+	if err == nil && size != s.Stored {
+		return wrongSize(a.dataKey(p, s), size, s.Stored)
+	}
+	return err
+}
+
+func (a *Archive) dataSize(ctx context.Context, p metadata.Partition, s *metadata.Segment) (int64, error) {
 	key := a.dataKey(p, s)
 	obj, err := a.store.Stat(ctx, key)
-	if err == nil && obj.Size != s.Stored {
-		err = damaged("it has %d bytes instead of %d", obj.Size, s.Stored)
-	}
-	return at(key, err)
+	return obj.Size, at(key, err)
+}
+
+func wrongSize(key string, size, want int64) error {
+	return at(key, damaged("it has %d bytes instead of %d", size, want))
 }
 
 // unlock authenticates the manifest and returns what opens its chunks.

@@ -15,6 +15,7 @@ type Notice struct {
 	ID        metadata.ID
 }
 
+// noticeHeader is the stored form of a notice, with the partition's fields beside the ID.
 type noticeHeader struct {
 	metadata.Partition
 	ID metadata.ID `json:"id"`

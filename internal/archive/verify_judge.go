@@ -114,7 +114,7 @@ func (j *judgement) lost(ranges ...metadata.Range) (lost []metadata.Range) {
 func (j *judgement) finished(seg *inspected) {
 	good, misfit := j.good[seg.Segment], j.misfit[seg.Segment]
 	if len(good)+len(misfit) == 0 {
-		j.add(Finding{Kind: Orphan, Offsets: seg.Offsets, Cause: segmentName(seg.Segment) + ": it lies under a floor, and is yet to be deleted"})
+		j.add(underFloor(seg.Segment))
 		return
 	}
 	j.report.Segments++
@@ -140,6 +140,10 @@ func (j *judgement) finished(seg *inspected) {
 	}
 }
 
+func underFloor(seg *metadata.Segment) Finding {
+	return Finding{Kind: Orphan, Offsets: seg.Offsets, Cause: segmentName(seg) + ": it lies under a floor, and is yet to be deleted"}
+}
+
 const heldElsewhere = "; nothing is lost, since other segments, a floor or a gap account for these offsets"
 
 // undescribed judges a segment of which only the name is known.
@@ -147,7 +151,7 @@ func (j *judgement) undescribed(seg *metadata.Segment, f flaw) {
 	branch := branchOf(j.state, seg)
 	finding := Finding{Kind: f.kind, Offsets: seg.Offsets, Cause: f.err.Error()}
 	if floorOn(j.state, branch) >= seg.Offsets.End {
-		j.add(Finding{Kind: Orphan, Offsets: seg.Offsets, Cause: segmentName(seg) + ": it lies under a floor, and is yet to be deleted"})
+		j.add(underFloor(seg))
 		return
 	}
 	// Its leader cannot have written what follows the start of a later epoch.

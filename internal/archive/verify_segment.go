@@ -85,18 +85,13 @@ func (v *verifier) inspect(ctx context.Context, p metadata.Partition, e Entry, k
 	return s, v.readChunks(s, &openSegment{Manifest: m, partition: p, sealer: sealer}, whole)
 }
 
-func (v *verifier) dataSize(ctx context.Context, p metadata.Partition, s *metadata.Segment) (int64, error) {
-	obj, err := v.store.Stat(ctx, v.dataKey(p, s))
-	return obj.Size, at(v.dataKey(p, s), err)
-}
-
 // measure records a data object of the wrong size, and returns how many chunks lie wholly in it.
 func (s *inspected) measure(m *Manifest, key string, size int64) (whole int) {
 	whole = sort.Search(len(m.Chunks), func(i int) bool { return m.Chunks[i].Position+int64(m.Chunks[i].Stored) > size })
 	if size == s.Stored {
 		return whole
 	}
-	f := flaw{kind: WrongSize, offsets: s.Offsets, err: at(key, damaged("it has %d bytes instead of %d", size, s.Stored))}
+	f := flaw{kind: WrongSize, offsets: s.Offsets, err: wrongSize(key, size, s.Stored)}
 	if whole < len(m.Chunks) {
 		f.offsets.Start = max(f.offsets.Start, m.Chunks[whole].First)
 		f.destroyed = f.offsets

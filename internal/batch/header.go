@@ -30,6 +30,8 @@ const (
 	// MaxSize is the size of the largest batch that is read. By default a
 	// broker takes batches of 1 MiB and requests of 100 MiB.
 	MaxSize = 256 << 20
+	// CRCStart is the first byte of a batch that its CRC covers.
+	CRCStart = attributesAt
 
 	lengthAt     = 8
 	epochAt      = 12
@@ -152,7 +154,7 @@ func Check(b []byte) (Header, error) {
 }
 
 func checksum(whole []byte) uint32 {
-	return crc32.Checksum(whole[attributesAt:], crc32.MakeTable(crc32.Castagnoli))
+	return crc32.Checksum(whole[CRCStart:], crc32.MakeTable(crc32.Castagnoli))
 }
 
 // Batch is one whole batch.
