@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/tierd-io/tierd/internal/batch"
+	"github.com/tierd-io/tierd/internal/panics"
 )
 
 const (
@@ -73,24 +73,15 @@ func (s *Stream) work(n int) {
 	defer j.hurry()
 	defer close(j.done)
 	s.queue <- j
-	j.err = guard(func() error { return s.cutter.cut(s.ctx, j) })
+	j.err = panics.Catch(func() error { return s.cutter.cut(s.ctx, j) })
 	if j.err != nil || s.cutter.done() {
 		close(s.queue)
 	} else {
 		go s.work(n + 1)
 	}
 	if j.err == nil && j.Size > 0 {
-		j.err = guard(func() error { return s.finish(j, n) })
+		j.err = panics.Catch(func() error { return s.finish(j, n) })
 	}
-}
-
-func guard(f func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
-		}
-	}()
-	return f()
 }
 
 func (s *Stream) finish(j *job, n int) error {

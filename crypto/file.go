@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/tierd-io/tierd/internal/fsync"
 )
 
 // LoadKeyring reads a keyring file.
@@ -97,18 +99,10 @@ func (r *Keyring) write(path string, publish func(temp, path string) error) erro
 	}
 	_ = os.Remove(f.Name()) // after a rename it is gone already
 	if err == nil {
-		err = syncDir(dir)
+		err = fsync.Dir(dir)
 	}
 	if err != nil {
 		return fmt.Errorf("write keyring %s: %w", path, err)
 	}
 	return nil
-}
-
-func syncDir(dir string) error {
-	d, err := os.Open(dir) //nolint:gosec // the operator names the file
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
 }

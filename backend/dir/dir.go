@@ -15,6 +15,7 @@ import (
 
 	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
+	"github.com/tierd-io/tierd/internal/fsync"
 )
 
 // Store is a [backend.Store] and [backend.Sweeper] on a directory. Several
@@ -151,7 +152,7 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	if err := unlink(s.path(key)); err != nil {
 		return err
 	}
-	if err := syncDir(s.path(parent)); err != nil && !absent(err) {
+	if err := fsync.Dir(s.path(parent)); err != nil && !absent(err) {
 		return err
 	}
 	s.prune(parent)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tierd-io/tierd/backend"
 	"github.com/tierd-io/tierd/backend/internal/contract"
+	"github.com/tierd-io/tierd/internal/fsync"
 )
 
 const (
@@ -51,7 +52,7 @@ func (s *Store) put(ctx context.Context, key string, src io.Reader) error {
 	// Every level is synced, since whoever made it may not have got that far.
 	for dir := key; dir != "."; {
 		dir = path.Dir(dir)
-		if err := syncDir(s.path(dir)); err != nil {
+		if err := fsync.Dir(s.path(dir)); err != nil {
 			return err
 		}
 	}
@@ -86,7 +87,7 @@ func (s *Store) makeRoot() error {
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := syncDir(filepath.Dir(s.root)); err != nil {
+	if err := fsync.Dir(filepath.Dir(s.root)); err != nil {
 		return err
 	}
 	return s.checkRoot()
@@ -102,12 +103,4 @@ func (s *Store) makeDirs(dir string) error {
 		}
 	}
 	return nil
-}
-
-func syncDir(name string) error {
-	d, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
@@ -122,15 +121,4 @@ func about(p metadata.Partition, s *metadata.Segment, err error) error {
 // retry mends, as opposed to the store's trouble.
 func unreadable(err error) bool {
 	return errors.Is(err, ErrMissing) || errors.Is(err, ErrDamaged) || errors.Is(err, ErrKey) || errors.Is(err, ErrVersion)
-}
-
-// guard turns a panic into an error. Callers cannot recover one in a goroutine
-// that this package starts.
-func guard(f func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("panic: %v\n%s", r, debug.Stack())
-		}
-	}()
-	return f()
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/tierd-io/tierd/internal/panics"
 )
 
 // stallLimit ends a request that makes no progress, should the store's own
@@ -26,7 +28,7 @@ func (r *reader) fetch(slots []*slot) {
 			_, _ = r.decoded(s) // while it is in this core's cache; its reader meets the error again
 		}
 	}
-	err := guard(func() error {
+	err := panics.Catch(func() error {
 		if first := slots[0]; !first.guessed { // the others have their room on the ahead shelf
 			size := min(int64(first.seg.Chunks[first.n].Stored), demandMemory)
 			if err := r.demand.Acquire(r.ctx, size); err != nil {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tierd-io/tierd/backend"
+	"github.com/tierd-io/tierd/internal/panics"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -142,7 +143,7 @@ func inParallel(ctx context.Context, n int, f func(ctx context.Context, i int) e
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(parallelRequests)
 	for i := 0; i < n && running.Err() == nil; i++ {
-		group.Go(func() error { return guard(func() error { return f(running, i) }) })
+		group.Go(func() error { return panics.Catch(func() error { return f(running, i) }) })
 	}
 	if err := group.Wait(); err != nil {
 		return err

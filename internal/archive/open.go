@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 
 	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/internal/panics"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -76,7 +77,7 @@ func (r *reader) startOpening(p metadata.Partition, s *metadata.Segment) (*openS
 	r.metrics.manifestMisses.Add(1)
 	r.work.Go(func() {
 		defer close(o.done)
-		o.err = guard(func() (err error) {
+		o.err = panics.Catch(func() (err error) {
 			o.seg, err = r.load(p, s)
 			return err
 		})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tierd-io/tierd/chunking"
 	"github.com/tierd-io/tierd/internal/batch"
+	"github.com/tierd-io/tierd/internal/panics"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -140,7 +141,7 @@ func (r *reader) decoded(s *slot) ([]byte, error) {
 	}
 	s.decode.Do(func() {
 		r.decoding <- struct{}{}
-		s.decodeErr = guard(func() (err error) {
+		s.decodeErr = panics.Catch(func() (err error) {
 			s.batches, err = s.seg.decode(s.n, s.sealed)
 			return err
 		})

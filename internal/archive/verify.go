@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/tierd-io/tierd/crypto"
+	"github.com/tierd-io/tierd/internal/panics"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -128,7 +129,7 @@ func (a *Archive) Verify(ctx context.Context, partitions []metadata.Partition, o
 	}
 	reports := make([]Report, len(partitions))
 	err := inParallel(ctx, len(partitions), func(ctx context.Context, i int) error {
-		err := guard(func() (err error) {
+		err := panics.Catch(func() (err error) {
 			reports[i], err = v.verify(ctx, partitions[i])
 			return err
 		})

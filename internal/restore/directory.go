@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	"github.com/tierd-io/tierd/internal/batch"
+	"github.com/tierd-io/tierd/internal/fsync"
 	"github.com/tierd-io/tierd/metadata"
 )
 
@@ -71,7 +72,7 @@ func Write(ctx context.Context, src *Source, r metadata.Range, to Target, progre
 	if err := os.Rename(w.dir, final); err != nil {
 		return Written{}, err
 	}
-	return w.Written, syncDir(to.Parent)
+	return w.Written, fsync.Dir(to.Parent)
 }
 
 func (t Target) check(src *Source, r metadata.Range) error {
@@ -140,7 +141,7 @@ func (w *writer) finish(markers []byte, topicID metadata.ID) error {
 		}
 		fmt.Fprintf(w.buffer, "version: 0\ntopic_id: %s", topicID.Base64()) // the flush reports a failure
 	}
-	return cmp.Or(w.closeFile(), syncDir(w.dir))
+	return cmp.Or(w.closeFile(), fsync.Dir(w.dir))
 }
 
 func (w *writer) roll(base int64) error { return w.create(fmt.Sprintf("%020d.log", base)) }
@@ -175,12 +176,4 @@ func (w *writer) discard() {
 		_ = w.file.Close()
 	}
 	_ = os.RemoveAll(w.dir) // what stays is named as incomplete
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(dir.Sync(), dir.Close())
 }
