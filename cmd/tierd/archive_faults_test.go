@@ -82,3 +82,12 @@ func TestAnOlderCopyExplainsTheOffsetsUpToTheBackup(t *testing.T) {
 	s.run(exitDone, "verify --deep", "gap")
 	s.values(exitDone, "", "a b f")
 }
+
+func TestOffsetsThatAreHeldBackAreNoGap(t *testing.T) {
+	s := newBackupSite(t)
+	s.archive(logdirtest.New(5).Add("f"), exitDone)
+	s.logs = t.TempDir()
+	s.write("replication-offset-checkpoint", "0\n1\nt 0 2\n")
+	s.archive(threeSegments().Add("f"), exitDone, "0..1")
+	s.run(exitFailed, "verify", "2..4")
+}

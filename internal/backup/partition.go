@@ -83,7 +83,7 @@ func (j *job) recordGap(ctx context.Context, committed metadata.Range) error {
 	}
 	between := metadata.Range{Start: j.layout.End(), End: committed.Start}
 	if between.Empty() && len(j.layout.Missing(committed)) > 0 {
-		between = metadata.Range{Start: committed.End, End: j.layout.Pieces[0].Start}
+		between = metadata.Range{Start: j.onDisk.End, End: j.layout.Pieces[0].Start}
 	}
 	for _, gap := range between.Without(slices.Concat(j.layout.Gaps, j.spoiled)...) {
 		j.log.Warn("offsets left the log before they were archived; archive more often than retention deletes", zap.Stringer("offsets", gap))

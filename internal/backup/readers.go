@@ -44,7 +44,7 @@ type plainReader struct {
 
 func (r *plainReader) Read(p []byte) (int, error) {
 	n, err := r.src.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a failure
+	if err != nil && err != io.EOF {
 		return 0, errNotPlain
 	}
 	rest := p[:n]
