@@ -6,14 +6,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bypassCache turns direct writes on or off. A file system that has none goes
-// on through the cache.
-func bypassCache(f *os.File, direct bool) {
+// bypassCache turns direct writes on or off, and reports whether it could.
+func bypassCache(f *os.File, direct bool) bool {
 	flags := 0
 	if direct {
 		flags = unix.O_DIRECT
 	}
-	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, flags)
+	_, err := unix.FcntlInt(f.Fd(), unix.F_SETFL, flags)
+	return err == nil
 }
 
 // dropPages drops a file's clean pages from the page cache.

@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tierd-io/tierd/backend/dir"
 )
 
 // cachedBytes returns how much of a file is in the page cache.
@@ -25,12 +27,17 @@ func cachedBytes(t *testing.T, name string, size int) int {
 	return bytes.Count(pages, []byte{1}) * os.Getpagesize()
 }
 
-func TestLargePutStaysOutOfThePageCache(t *testing.T) {
+func dirOnDisk(t *testing.T) string {
 	root := t.TempDir()
 	var fs unix.Statfs_t
 	if must(t, unix.Statfs(root, &fs)); fs.Type == unix.TMPFS_MAGIC {
 		t.Skip("tmpfs keeps its files in the page cache")
 	}
+	return root
+}
+
+func TestLargePutStaysOutOfThePageCache(t *testing.T) {
+	root := dirOnDisk(t)
 	const size = 48 << 20
 	r, w := io.Pipe()
 	done := make(chan error)
@@ -45,5 +52,18 @@ func TestLargePutStaysOutOfThePageCache(t *testing.T) {
 	must(t, <-done)
 	if after := cachedBytes(t, filepath.Join(root, "k"), size); during > size/3 || after > size/12 {
 		t.Errorf("of %d bytes, %d were cached during the Put and %d after it", size, during, after)
+	}
+}
+
+func TestWithoutDirectWritesBlocksLeaveThePageCache(t *testing.T) {
+	f, err := os.Create(filepath.Join(dirOnDisk(t), "k"))
+	must(t, err)
+	defer f.Close()
+	want := bytes.Repeat([]byte("odd"), 8<<20)
+	_, err = dir.CachedWriter(t.Context(), f).Write(want)
+	must(t, err)
+	cached := cachedBytes(t, f.Name(), len(want))
+	if got, err := os.ReadFile(f.Name()); err != nil || !bytes.Equal(got, want) || cached > len(want)/6 {
+		t.Errorf("read %d of %d bytes, %v; %d were cached", len(got), len(want), err, cached)
 	}
 }

@@ -4,6 +4,6 @@ package dir
 
 import "os"
 
-func bypassCache(*os.File, bool) {}
+func bypassCache(*os.File, bool) bool { return false }
 
 func dropPages(*os.File) {}

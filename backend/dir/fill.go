@@ -30,14 +30,8 @@ func fill(ctx context.Context, f *os.File, src io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := w.writeCached(w.block); err != nil {
+	if err := w.writeThrough(w.block, size <= keepCached); err != nil {
 		return err
-	}
-	if err := f.Sync(); err != nil {
-		return err
-	}
-	if size > keepCached {
-		dropPages(f)
 	}
 	return ctx.Err()
 }
@@ -48,6 +42,8 @@ type blockWriter struct {
 	ctx   context.Context
 	f     *os.File
 	block []byte
+	// cached is set once the file system has refused a direct write.
+	cached bool
 }
 
 func (w *blockWriter) Write(p []byte) (total int, err error) {
@@ -69,17 +65,27 @@ func (w *blockWriter) Write(p []byte) (total int, err error) {
 func (w *blockWriter) writeBlock() error {
 	block := w.block
 	w.block = block[:0]
-	bypassCache(w.f, true)
-	n, err := w.f.Write(block)
-	// Some file systems take the flag, and refuse only the write.
-	if errors.Is(err, unix.EINVAL) {
-		return w.writeCached(block[n:])
+	if !w.cached && bypassCache(w.f, true) {
+		n, err := w.f.Write(block)
+		// Some file systems take the flag, and refuse only the write.
+		if !errors.Is(err, unix.EINVAL) {
+			return err
+		}
+		block = block[n:]
 	}
-	return err
+	w.cached = true
+	return w.writeThrough(block, false)
 }
 
-func (w *blockWriter) writeCached(p []byte) error {
+// writeThrough writes by way of the page cache and syncs the file.
+func (w *blockWriter) writeThrough(p []byte, keep bool) error {
 	bypassCache(w.f, false)
-	_, err := w.f.Write(p)
+	if _, err := w.f.Write(p); err != nil {
+		return err
+	}
+	err := w.f.Sync()
+	if !keep {
+		dropPages(w.f)
+	}
 	return err
 }
