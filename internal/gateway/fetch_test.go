@@ -276,3 +276,18 @@ func TestARecalledLogStartOpensNothingThatTheBrokerRefuses(t *testing.T) {
 	r.broker.set("cold", fakeLog{id: coldID, start: 10, end: 20})
 	equal(t, "the error under a leader with a shorter log", fetch(4, 50).ErrorCode, offsetOutOfRange)
 }
+
+func TestATrimCostsOneCheckOfTheCatalogForAllConnections(t *testing.T) {
+	r := newRig(t)
+	req := r.request(18, at{"cold", 0, 0})
+	req.Topics[0].Partitions[0].CurrentLeaderEpoch = 3
+	early, late := r.dial(), r.dial()
+	early.settled(req)
+	r.broker.set("cold", fakeLog{id: coldID, start: 210, end: 300})
+	before := r.catalog.refreshes.Load()
+	for range 10 {
+		late.settled(req)
+		early.settled(req)
+	}
+	equal(t, "the checks", r.catalog.refreshes.Load()-before, 1)
+}

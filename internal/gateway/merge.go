@@ -136,7 +136,8 @@ func (m *merge) gather(ctx context.Context) error {
 func (m *merge) placeReads() error {
 	var unsure []partitionKey
 	for _, r := range m.reads {
-		if !r.reader.recalls(r.key, r.asked) {
+		// Connections that differed on a log start would undo each other's checks of the catalog.
+		if !r.reader.recalls(r.key, r.asked) || !m.c.g.tiers.lastSaw(r.reader.at) {
 			unsure = append(unsure, r.key)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -125,10 +126,12 @@ func (s *fakeStore) Notices(context.Context) ([]archive.Notice, error) {
 // gatedCatalog is a catalog whose catching up can be held.
 type gatedCatalog struct {
 	*metadata.Catalog
-	gate sync.RWMutex
+	gate      sync.RWMutex
+	refreshes atomic.Int32
 }
 
 func (c *gatedCatalog) Refresh(ctx context.Context, p metadata.Partition) (*metadata.View, error) {
+	c.refreshes.Add(1)
 	c.gate.RLock()
 	defer c.gate.RUnlock()
 	return c.Catalog.Refresh(ctx, p)

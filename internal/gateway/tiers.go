@@ -213,6 +213,14 @@ func (ts *tiers) report(at located) (offset int64, first *catchUp) {
 	return t.reported, first
 }
 
+// lastSaw reports whether no connection has seen another log start since.
+func (ts *tiers) lastSaw(at located) bool {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	t := ts.tiers[at.Partition]
+	return t != nil && t.start == at.start
+}
+
 // likelyTrimmed guesses whether the broker will find an offset out of range.
 func (ts *tiers) likelyTrimmed(p metadata.Partition, offset int64) bool {
 	ts.mu.Lock()
