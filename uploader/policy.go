@@ -83,18 +83,14 @@ type rules struct {
 
 func internalTopic(name string) bool { return strings.HasPrefix(name, "__") }
 
-// anchored returns a copy of the policy whose patterns match only whole names.
-func (p Policy) anchored() *Policy {
-	for _, pattern := range []**regexp.Regexp{&p.Include, &p.Exclude} {
-		if *pattern != nil {
-			*pattern = regexp.MustCompile(`^(?:` + (*pattern).String() + `)$`)
-		}
-	}
-	return &p
-}
-
+// matches reports whether a pattern, which may be nil, matches the whole name.
 func matches(pattern *regexp.Regexp, topic string) bool {
-	return pattern != nil && pattern.MatchString(topic)
+	if pattern == nil {
+		return false
+	}
+	longest := *pattern
+	longest.Longest()
+	return longest.FindString(topic) == topic
 }
 
 // topicSettings are the settings of a topic that matter here.

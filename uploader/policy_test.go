@@ -70,10 +70,9 @@ func TestAMissingSettingIsNeitherZeroNorNoLimit(t *testing.T) {
 }
 
 func TestAPolicysPatternsMatchWholeNames(t *testing.T) {
-	pattern := regexp.MustCompile("orders|orders-us")
-	policy := newUploader(Config{DryRun: true, Policy: &Policy{Include: pattern, Exclude: pattern}}, nil, nil).cfg.Policy
+	pattern := regexp.MustCompile(`orders|\Qorders-us`)
 	for topic, want := range map[string]bool{"orders": true, "orders-us": true, "orders-eu": false, "old-orders": false} {
-		if matches(policy.Include, topic) != want || matches(policy.Exclude, topic) != want {
+		if matches(pattern, topic) != want {
 			t.Errorf("%s: want a match to be %t", topic, want)
 		}
 	}

@@ -149,7 +149,7 @@ func New(cfg Config) (*Uploader, error) {
 }
 
 func newUploader(cfg Config, c cluster, dirs []local.Dir) *Uploader {
-	cfg.Policy = cmp.Or(cfg.Policy, DefaultPolicy()).anchored()
+	cfg.Policy = cmp.Or(cfg.Policy, DefaultPolicy())
 	cfg.Logger = cmp.Or(cfg.Logger, zap.NewNop())
 	cfg.ScanInterval = cmp.Or(cfg.ScanInterval, 30*time.Second)
 	cfg.AuditInterval = cmp.Or(cfg.AuditInterval, time.Hour)
