@@ -10,8 +10,11 @@ import (
 	"github.com/tierd-io/tierd/internal/harness"
 )
 
-// defaultScanInterval is that of remote.log.manager.task.interval.ms.
-const defaultScanInterval = 30 * time.Second
+const (
+	// defaultScanInterval is that of remote.log.manager.task.interval.ms.
+	defaultScanInterval = 30 * time.Second
+	auditInterval       = time.Hour
+)
 
 // produceLatency has segments so small that several are copied in each window.
 func (b *bench) produceLatency(t harness.T) {
@@ -36,10 +39,17 @@ func (b *bench) produceLatency(t harness.T) {
 		}
 		return quantile(latencies, 0.99)
 	}
+	copies := func() float64 {
+		n, err := s.Metric("tierd_copy_duration_seconds_count")
+		harness.Check(t, err)
+		return n
+	}
 	p99(plain) // warms the broker up
 	r := interleave(b.pairs,
 		func() float64 {
+			before := copies()
 			latency := p99(tiered)
+			harness.Check(t, harness.Expect(copies() > before, "tierd copied nothing during a sample"))
 			harness.Eventually(t, "tierd to catch up", func() error {
 				files, _ := broker.Segments(tiered.topic, 0)
 				active, start := filepath.Base(files[len(files)-1]), k.LogStart(t, tiered.topic, 0)
@@ -106,12 +116,22 @@ func (b *bench) idle(t harness.T) {
 	}
 	t.Logf("  the broker has its partitions")
 	s := d.Start(t, k.Brokers[0], nil)
-	harness.Eventually(t, "the first scan's work to end", func() error {
-		return harness.Expect(resting(t, s.Process, 2*time.Second).cpu < 20*time.Millisecond, "tierd is busy")
-	})
+	settle := func() int64 {
+		harness.Eventually(t, "the first scan's work to end", func() error {
+			return harness.Expect(resting(t, s.Process, 2*time.Second).cpu < 20*time.Millisecond, "tierd is busy")
+		})
+		return 0
+	}
+	settle() // each partition's first notes are written only once
+	s.Restart(t)
+	audit := watching(t, s.Process, func() int64 { s.AwaitReady(t); return settle() })
+	audit.wall = auditInterval // a start audits every partition, as each hour does
 	period := time.Duration(b.scans) * defaultScanInterval
 	defer b.profile(t, s, "idle", period)()
-	spent := costs{resting(t, s.Process, period)}
-	b.add(row{work: fmt.Sprintf("Share of a core, idle beside %d partitions", b.partitions)}.judged("%.2f%%", spent.corePercent()[0], atMost(2)))
+	shares := costs{resting(t, s.Process, period), audit}.corePercent()
+	b.add(row{
+		work:  fmt.Sprintf("Share of a core, idle beside %d partitions", b.partitions),
+		tierd: fmt.Sprintf("scans %.2f%%, audits %.2f%%", shares[0], shares[1]),
+	}.judged("%.2f%%", shares[0]+shares[1], atMost(2)))
 	b.add(row{work: "Peak memory beside them"}.judged("%.0f MiB", peakSoFar(t, s.Process), target{}))
 }

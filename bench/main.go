@@ -62,7 +62,7 @@ type sizes struct {
 }
 
 var (
-	fullSize  = sizes{pairs: 7, sample: 512 * mib, segment: gib, partitions: 4000, segments: 1_000_000, window: 2 * time.Second, scans: 2}
+	fullSize  = sizes{pairs: 7, sample: 512 * mib, segment: gib, partitions: 4000, segments: 1_000_000, window: 2 * time.Second, scans: 4}
 	quickSize = sizes{pairs: 1, sample: 64 * mib, segment: 128 * mib, partitions: 400, segments: 100_000, window: 2 * time.Second, scans: 1}
 )
 

@@ -23,23 +23,31 @@ func (b *bench) copyMemory(t harness.T) {
 		to.empty(t, int64(partitions)*log.size/10)
 	}
 	log.repeat(t, 1, few)
-	add("archive", few, peakOf(t, b.archive(t, log, to.store)))
+	short := peakOf(t, b.archive(t, log, to.store))
+	add("archive", few, short)
 	wide := b.archive(t, log, to.store)
 	wide.Env = []string{fmt.Sprint("GOMAXPROCS=", manyCores)}
 	add(fmt.Sprintf("archive as if on %d cores", manyCores), few, peakOf(t, wide))
 	log.repeat(t, few, many)
-	add("archive", many, peakOf(t, b.archive(t, log, to.store)))
+	long := peakOf(t, b.archive(t, log, to.store))
+	add("archive", many, long)
+	b.add(compared("Peak memory with ten times the backlog", "%.0f MiB", []float64{long}, "a tenth", []float64{short}, atMost(1.1)))
 
 	d := b.deploy(t, b.broker(t), to.store)
 	var topics []filled
 	for range 2 * few {
 		topics = append(topics, fillTopic(t, d, b.data(t).json, b.sample, true))
 	}
-	s := d.Start(t, d.Kafka.Brokers[0], nil)
-	for _, f := range topics {
-		f.awaitTrim(t, d.Kafka)
-	}
+	s := d.Launch(t, d.Kafka.Brokers[0], nil)
+	spent := watching(t, s.Process, func() (bytes int64) {
+		for _, f := range topics {
+			f.awaitTrim(t, d.Kafka)
+			bytes += f.bytes
+		}
+		return bytes
+	})
 	add("run", len(topics), peakSoFar(t, s.Process))
+	b.add(row{work: "The daemon's CPU for that backlog"}.judged(perCPUSecond, costs{spent}.thrift()[0], target{}))
 }
 
 // repeat links partition 0's files into the partitions [from, to).
