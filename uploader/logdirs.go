@@ -22,6 +22,8 @@ type disk struct {
 	dir   local.Dir
 	usage func() (used, total int64, err error)
 	reads slots
+	// topicIDs belongs to the listing under way.
+	topicIDs map[replicaName]datedID
 
 	mu       sync.Mutex
 	listing  chan struct{} // closed when the listing under way ends
@@ -29,6 +31,17 @@ type disk struct {
 	replicas map[metadata.Partition]*local.Partition
 	trouble  error
 	samples  []usageSample
+}
+
+type replicaName struct {
+	topic string
+	index int32
+}
+
+// datedID is a topic ID, and its directory's time from before it was read.
+type datedID struct {
+	id       metadata.ID
+	modified time.Time
 }
 
 type usageSample struct {
@@ -85,14 +98,18 @@ func (d *disk) readReplicas() (map[metadata.Partition]*local.Partition, error) {
 		return nil, err
 	}
 	replicas := make(map[metadata.Partition]*local.Partition, len(partitions))
+	known := d.topicIDs
+	d.topicIDs = make(map[replicaName]datedID, len(partitions))
 	for i, p := range partitions {
 		if internalTopic(p.Topic) {
 			continue
 		}
-		id, idErr := p.TopicID()
+		name := replicaName{p.Topic, p.Index}
+		now, idErr := known[name].renewed(p)
 		switch {
 		case idErr == nil:
-			replicas[metadata.Partition{Topic: p.Topic, TopicID: id, Index: p.Index}] = &partitions[i]
+			d.topicIDs[name] = now
+			replicas[metadata.Partition{Topic: p.Topic, TopicID: now.id, Index: p.Index}] = &partitions[i]
 		case errors.Is(idErr, fs.ErrNotExist):
 			// The broker writes the file soon after it makes the directory, at the latest before the first batch.
 			if segments, _ := p.Segments(); len(segments) > 1 {
@@ -103,6 +120,19 @@ func (d *disk) readReplicas() (map[metadata.Partition]*local.Partition, error) {
 		}
 	}
 	return replicas, err
+}
+
+// renewed reads the ID again only if the directory has changed. No step relies
+// on that: each look that leads to one reads it afresh.
+func (old datedID) renewed(p local.Partition) (now datedID, err error) {
+	if now.modified, err = p.Modified(); err != nil {
+		return now, err
+	}
+	if old.id != (metadata.ID{}) && old.modified.Equal(now.modified) {
+		return old, nil
+	}
+	now.id, err = p.TopicID()
+	return now, err
 }
 
 // sample keeps the newest sample, and one a minute for the growth window.

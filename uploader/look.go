@@ -13,8 +13,6 @@ import (
 // returns none where this sidecar is not in charge.
 func (w *worker) look(ctx context.Context) (*situation, error) {
 	u := w.uploader
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
 	w.doing("a look at the broker, the metadata log and the disk")
 	now := u.now() // first, so that a pause makes nothing seem older than it was seen
 	glance := w.seen != nil && !w.inLine
@@ -60,6 +58,8 @@ func (w *worker) sight(ctx context.Context) (sighting, *metadata.View, error) {
 		view, err := u.catalog.View(p)
 		return *seen, view, cmp.Or(seen.err, err)
 	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
 	release, err := u.requests.take(ctx)
 	if err != nil {
 		return sighting{}, nil, fmt.Errorf("wait for other partitions' requests: %w", err)

@@ -23,7 +23,7 @@ type onDisk struct {
 // the broker was asked, so the files hold at least every decided offset. A
 // glance is a look from which no step is taken.
 func (w *worker) readLog(ctx context.Context, s *situation, glance bool) error {
-	release, err := w.duty.disk.reads.take(ctx)
+	release, err := w.duty.disk.reads.takeWithin(ctx, stepTimeout)
 	if err != nil {
 		return fmt.Errorf("wait for %s: %w", w.duty.disk.dir.Path, err)
 	}

@@ -15,7 +15,7 @@ func TestAScanReadsOnlyDirectoriesThatHaveChanged(t *testing.T) {
 		c.scanToEnd()
 		var reads atomic.Int32
 		c.setTrouble(func(_ context.Context, request string) error {
-			if request == "open leader-epoch-checkpoint" {
+			if request == "open leader-epoch-checkpoint" || request == "open partition.metadata" {
 				reads.Add(1)
 			}
 			return nil

@@ -15,11 +15,25 @@ type slots chan struct{}
 func (s slots) take(ctx context.Context) (release func(), err error) {
 	select {
 	case s <- struct{}{}:
-		return sync.OnceFunc(func() { <-s }), nil
+		return s.releaser(), nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
+
+// takeWithin is take with a timeout, for which a free slot sets no timer.
+func (s slots) takeWithin(ctx context.Context, timeout time.Duration) (release func(), err error) {
+	select {
+	case s <- struct{}{}:
+		return s.releaser(), nil
+	default:
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return s.take(ctx)
+}
+
+func (s slots) releaser() func() { return sync.OnceFunc(func() { <-s }) }
 
 // turns hands out copy slots in rounds. Each partition gets one turn a round,
 // and within a round the one nearest to deletion by the broker goes first.
