@@ -54,11 +54,22 @@ func TestClusterTrimTimesOutThoughItWorked(t *testing.T) {
 	t.Cleanup(func() { r.k.AlterBroker(t, 3, harness.Properties{rate: ""}) })
 	r.k.AlterTopic(t, r.topic, harness.Properties{throttled: "*"})
 	r.awaitTrimBy(1)
+	// A fetch takes from one segment, and a replica that its first one brings level is never throttled.
+	r.beside(1).Freeze(t)
+	harness.Eventually(t, "several local segments", func() error {
+		files, _ := r.beside(1).Broker.Segments(r.topic, 0)
+		return harness.Expect(len(files) >= 4, "there are %d", len(files))
+	})
 	var grow kadm.AlterPartitionAssignmentsReq
 	grow.Assign(r.topic, 0, []int32{1, 2, 3})
 	moved, err := r.k.Admin.AlterPartitionAssignments(harness.Context(t), grow)
 	harness.Check(t, err)
 	harness.Check(t, moved.Error())
+	harness.Eventually(t, "the new replica's first fetch", func() error {
+		_, size := r.beside(3).Broker.Segments(r.topic, 0)
+		return harness.Expect(size > 0, "it is empty")
+	})
+	r.beside(1).Thaw(t)
 
 	// If the same call still times out afterwards, the sidecar's did.
 	for range 2 {

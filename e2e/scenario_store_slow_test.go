@@ -43,8 +43,8 @@ func TestScenarioPartsLeftByAKill(t *testing.T) {
 		key.Store(new(strings.TrimPrefix(r.URL.Path, "/"+bucket+"/")))
 		hangS3(w, r, next)
 	}, func(r *http.Request) bool { return r.Method == http.MethodPost && r.URL.Query().Has("uploadId") })
-	// The first segment takes 32 records, which is more than one part.
-	kept := s.create(harness.Properties{"segment.bytes": strconv.Itoa(32*551<<10 + 1)}).write(33)
+	// The first segment takes 36 records, which is more than one part.
+	kept := s.create(harness.Properties{"segment.bytes": strconv.Itoa(36*551<<10 + 1)}).write(37)
 	s.alter(eagerTrim(nil))
 	harness.Eventually(t, "the last part", func() error { return harness.Expect(key.Load() != nil, "%d completions", completions.Hits()) })
 	sidecar := s.sidecars[s.k.Leader(t, s.topic, 0).ID-1]
